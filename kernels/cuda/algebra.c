@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/cards.h"
+#include "kernels/cuda/runtime.h"
 
 enum { SINGLE_BAND_ROWS = 1024 };
 
@@ -48,11 +49,6 @@ static const void *scalar(const struct context *gpu, union scalar *place, double
     return place;
 }
 
-static int runtime_outcome(cudaError_t status, const char *what, struct error *err)
-{
-    return status ? fail_runtime(err, "CUDA: %s: %s", what, cudaGetErrorString(status)) : 0;
-}
-
 static int blas_outcome(cublasStatus_t status, const char *what, struct error *err)
 {
     return status ? fail_runtime(err, "cuBLAS: %s: %s", what, cublasGetStatusString(status)) : 0;
@@ -69,7 +65,7 @@ static int solver_finish(struct context *gpu, cusolverStatus_t status, const cha
 {
     int info = 0;
     if (solver_outcome(status, what, err) < 0 ||
-        runtime_outcome(cudaMemcpy(&info, gpu->info, sizeof info, cudaMemcpyDefault), what, err))
+        cuda_check(cudaMemcpy(&info, gpu->info, sizeof info, cudaMemcpyDefault), what, err))
         return -1;
     if (info > 0)
         return fail_runtime(err, "cuSOLVER's %s did not converge; try another method", what);
@@ -116,7 +112,7 @@ static int begin_routine(struct context *gpu, size_t count, struct error *err)
 {
     if (grow(&gpu->vector, count * sizeof(double), false, err) < 0)
         return -1;
-    return runtime_outcome(cudaMemset(gpu->info, 0, sizeof *gpu->info), "clearing memory", err);
+    return cuda_check(cudaMemset(gpu->info, 0, sizeof *gpu->info), "clearing memory", err);
 }
 
 static void gpu_close(void *context)
@@ -144,7 +140,7 @@ static void *gpu_open(int card, bool single, struct error *err)
     }
     gpu->single = single;
     gpu->type = single ? CUDA_R_32F : CUDA_R_64F;
-    if (runtime_outcome(cudaSetDevice(card), "choosing the card", err) == 0 &&
+    if (cuda_check(cudaSetDevice(card), "choosing the card", err) == 0 &&
         blas_outcome(cublasCreate(&gpu->blas), "starting", err) == 0 &&
         solver_outcome(cusolverDnCreate(&gpu->solver), "starting", err) == 0 &&
         solver_outcome(cusolverDnCreateParams(&gpu->params), "starting", err) == 0)
@@ -158,14 +154,14 @@ static void *gpu_open(int card, bool single, struct error *err)
 static int copy(void *context, struct block to, struct block from, struct error *err)
 {
     size_t size = real_size(((struct context *)context)->single);
-    return runtime_outcome(cudaMemcpy2D(to.data, to.stride * size, from.data, from.stride * size,
-                                        from.rows * size, from.columns, cudaMemcpyDefault),
-                           "copying a matrix", err);
+    return cuda_check(cudaMemcpy2D(to.data, to.stride * size, from.data, from.stride * size,
+                                   from.rows * size, from.columns, cudaMemcpyDefault),
+                      "copying a matrix", err);
 }
 
 static int fetch_vector(struct context *gpu, void *values, size_t count, struct error *err)
 {
-    return runtime_outcome(
+    return cuda_check(
         cudaMemcpy(values, gpu->vector.memory, count * real_size(gpu->single), cudaMemcpyDefault),
         "fetching the spectrum", err);
 }
@@ -188,8 +184,8 @@ static int scale_columns(void *context, struct block to, struct block from, cons
     struct context *gpu = context;
     size_t bytes = to.columns * real_size(gpu->single);
     if (grow(&gpu->vector, bytes, false, err) < 0 ||
-        runtime_outcome(cudaMemcpy(gpu->vector.memory, weights, bytes, cudaMemcpyDefault),
-                        "sending weights", err) < 0)
+        cuda_check(cudaMemcpy(gpu->vector.memory, weights, bytes, cudaMemcpyDefault),
+                   "sending weights", err) < 0)
         return -1;
     return blas_outcome(BLAS(dgmm, CUBLAS_SIDE_RIGHT, to.rows, to.columns, from.data, from.stride,
                              gpu->vector.memory, 1, to.data, to.stride),
@@ -242,7 +238,7 @@ static int copy_upper_triangle(struct context *gpu, struct block r, struct block
     for (size_t j = 0; j + 1 < r.columns && status == cudaSuccess; j++)
         status = cudaMemsetAsync((char *)r.data + (j * r.stride + j + 1) * size, 0,
                                  (r.rows - j - 1) * size, NULL);
-    return runtime_outcome(status, "clearing memory", err);
+    return cuda_check(status, "clearing memory", err);
 }
 
 static int qr(void *context, struct block a, struct block r, struct error *err)
