@@ -1,7 +1,6 @@
 /* The driver, and whether each card is fit for a loop. */
 #include "lib/doctor/exam.h"
 
-#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -154,13 +153,9 @@ void examine_cards(struct exam *exam)
         if (chosen && count_named(host->settings, (int)index, (int)index) == 0)
             continue;
         const struct card *card = &host->cards[index];
-        /* CUDA writes an address in upper case, and sysfs in lower. */
-        char address[sizeof card->pci_address];
-        for (size_t i = 0; i < sizeof address; i++)
-            address[i] = (char)tolower((unsigned char)card->pci_address[i]);
         check_model(exam, card_check(index, "model").text, card);
         check_users(exam, card_check(index, "users").text, card);
-        check_node(exam, card_check(index, "numa").text, address);
-        check_link(exam, card_check(index, "link").text, address);
+        check_node(exam, card_check(index, "numa").text, card->pci_address);
+        check_link(exam, card_check(index, "link").text, card->pci_address);
     }
 }

@@ -51,7 +51,7 @@ static const char *const tuned[][2] = {
     {"milk/my shm/wfs.im.shm", ""},
 };
 
-static const struct card good_card = {"H200", "0000:3B:00.0", 9, 0, .driver_version = 13000};
+static const struct card good_card = {"H200", "0000:3b:00.0", 9, 0, .driver_version = 13000};
 static struct findings findings;
 
 static void put(const char *path, const char *text)
