@@ -50,12 +50,21 @@ struct spot_group {
     float threshold;
 };
 
+/*
+ * A card reads what lies in a core's cache at a fraction of the bus's speed, and takes the lines
+ * from under the core's stores. So what it is to read goes past the cache, to an address on a cache
+ * line.
+ */
+enum route { INTO_CACHE, PAST_CACHE };
+
 /* Those that return bool say whether all they computed was finite, before any clipping. */
 struct elementwise {
-    /* These two store each of exactly `count` elements once, in ascending order. */
-    bool (*copy)(const float *source, float *x, size_t count);
+    /* These three store each of exactly `count` elements once. */
+    bool (*copy)(const float *source, float *x, size_t count, enum route route);
     /* x = p·factor − reference, where `reference` may be NULL. */
-    bool (*scale)(const float *p, float factor, const float *reference, float *x, size_t count);
+    bool (*scale)(const float *p, float factor, const float *reference, float *x, size_t count,
+                  enum route route);
+    void (*fill_past_cache)(uint32_t bits, float *x, size_t count);
 
     /* Returns how many it stored in the padded p. Pixel i is added to sums[i mod GROUP]. */
     size_t (*condition)(const struct pixel_block *block, float *p, double sums[GROUP]);

@@ -48,6 +48,16 @@ TARGET static inline void store(float *address, lanes v)
     _mm256_storeu_ps(address, v);
 }
 
+TARGET static inline void store_past_cache(float *address, lanes v)
+{
+    _mm256_stream_ps(address, v);
+}
+
+TARGET static inline void drain(void)
+{
+    _mm_sfence();
+}
+
 TARGET static inline lanes splat(float value)
 {
     return _mm256_set1_ps(value);

@@ -35,6 +35,16 @@ TARGET static inline void store(float *address, lanes v)
     _mm512_storeu_ps(address, v);
 }
 
+TARGET static inline void store_past_cache(float *address, lanes v)
+{
+    _mm512_stream_ps(address, v);
+}
+
+TARGET static inline void drain(void)
+{
+    _mm_sfence();
+}
+
 TARGET static inline lanes splat(float value)
 {
     return _mm512_set1_ps(value);

@@ -3,6 +3,7 @@
  * set: TABLE, TARGET, LANES, the types `lanes` and `marks`, and these operations:
  *
  *   load, load_uint16, load_int16, load_uint8, store, splat
+ *   store_past_cache, drain        drain() puts such stores before all later ones
  *   lesser(a, b), greater(a, b)    a < b ? a : b, and a > b ? a : b
  *   where(a, b, v)                 a > b ? v : 0
  *   only(v, bits)                  0 in the lanes whose bit is clear
@@ -11,6 +12,7 @@
  */
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -24,7 +26,15 @@ INLINE void prefetch_ahead(const void *address)
     __builtin_prefetch((const void *)((uintptr_t)address + PREFETCH_BYTES));
 }
 
-TARGET static bool copy(const float *source, float *x, size_t count)
+INLINE void store_by(enum route route, float *address, lanes v)
+{
+    if (route == PAST_CACHE)
+        store_past_cache(address, v);
+    else
+        store(address, v);
+}
+
+TARGET static bool copy(const float *source, float *x, size_t count, enum route route)
 {
     marks seen = no_marks();
     size_t i = 0;
@@ -33,7 +43,7 @@ TARGET static bool copy(const float *source, float *x, size_t count)
         prefetch_ahead(source + i);
         lanes v = load(source + i);
         seen = mark(seen, v);
-        store(x + i, v);
+        store_by(route, x + i, v);
     }
     bool finite = unmarked(seen);
     for (; i < count; i++) {
@@ -41,10 +51,13 @@ TARGET static bool copy(const float *source, float *x, size_t count)
         finite &= isfinite(v) != 0;
         x[i] = v;
     }
+    if (route == PAST_CACHE)
+        drain();
     return finite;
 }
 
-INLINE bool scale_less(const float *p, float factor, const float *reference, float *x, size_t count)
+INLINE bool scale_less(const float *p, float factor, const float *reference, float *x, size_t count,
+                       enum route route)
 {
     marks seen = no_marks();
     size_t i = 0;
@@ -54,7 +67,7 @@ INLINE bool scale_less(const float *p, float factor, const float *reference, flo
         if (reference)
             v -= load(reference + i);
         seen = mark(seen, v);
-        store(x + i, v);
+        store_by(route, x + i, v);
     }
     bool finite = unmarked(seen);
     for (; i < count; i++) {
@@ -62,14 +75,28 @@ INLINE bool scale_less(const float *p, float factor, const float *reference, flo
         finite &= isfinite(v) != 0;
         x[i] = v;
     }
+    if (route == PAST_CACHE)
+        drain();
     return finite;
 }
 
 TARGET static bool scale(const float *p, float factor, const float *reference, float *x,
-                         size_t count)
+                         size_t count, enum route route)
 {
-    return reference ? scale_less(p, factor, reference, x, count)
-                     : scale_less(p, factor, NULL, x, count);
+    return reference ? scale_less(p, factor, reference, x, count, route)
+                     : scale_less(p, factor, NULL, x, count, route);
+}
+
+TARGET static void fill_past_cache(uint32_t bits, float *x, size_t count)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_past_cache(x + i, splat(value));
+    for (; i < count; i++)
+        x[i] = value;
+    drain();
 }
 
 INLINE lanes load_pixels(const void *pixels, enum pixel_format format, size_t i)
@@ -323,6 +350,7 @@ TARGET static void brightest_moments(const struct spot_group *group, float *rank
 const struct elementwise TABLE = {
     .copy = copy,
     .scale = scale,
+    .fill_past_cache = fill_past_cache,
     .condition = condition,
     .count_outside = count_outside,
     .shift = shift,

@@ -34,6 +34,15 @@ static inline void store(float *address, lanes v)
     *address = v;
 }
 
+static inline void store_past_cache(float *address, lanes v)
+{
+    *address = v;
+}
+
+static inline void drain(void)
+{
+}
+
 static inline lanes splat(float value)
 {
     return value;

@@ -42,14 +42,9 @@ static const char *cublas_finish(void *handle, float *y)
     return NULL;
 }
 
-/* Writing x now takes its cache lines back from the card, which the next frame would wait for. */
 static void cublas_rest(void *handle)
 {
-    struct cublas_band *band = handle;
-    exchange_clear(&band->exchange);
-    if (band->exchange.pinned_x)
-        memset(band->exchange.x, GEMV_FILL_BYTE,
-               band->gemv.slots[band->slot].columns * sizeof(float));
+    exchange_clear(&((struct cublas_band *)handle)->exchange);
 }
 
 /* Frames come with pauses between them, which changes what is fastest, so the trial pauses too. */

@@ -76,10 +76,12 @@ static size_t lay_out(struct resident_setup *setup, const struct band_spec *spec
     size_t rows = (size_t)setup->groups * GROUP_ROWS, used = 0;
     size_t columns = padded_columns_bound(spec->max_columns);
     size_t width = segment_columns(spec->max_columns);
-    setup->partial_count = rows * max_size(SEGMENTS_WANTED, divide_up(columns, SEGMENT_MAX));
+    size_t partials = rows * max_size(SEGMENTS_WANTED, divide_up(columns, SEGMENT_MAX));
+    setup->handed_count = partials + (size_t)setup->blocks * SEGMENT_MAX;
     setup->x_capacity = (unsigned)round_up(columns / setup->blocks + 3 * width, SEGMENT_UNIT);
     setup->state = carve(memory, &used, sizeof *setup->state);
-    setup->partials = carve(memory, &used, setup->partial_count * sizeof(float));
+    setup->partials = carve(memory, &used, setup->handed_count * sizeof(float));
+    setup->trays = memory ? setup->partials + partials : NULL;
     if (setup->x_capacity * sizeof(float) > setup->shared_bytes)
         setup->x_spill =
             carve(memory, &used, (size_t)setup->blocks * setup->x_capacity * sizeof(float));
@@ -103,8 +105,7 @@ static int take_memory(struct resident *band, const struct band_spec *spec, stru
     *setup->mailbox = (struct resident_mailbox){.ended = 1};
     lay_out(setup, spec, band->memory);
     cudaMemsetAsync(setup->state, 0, sizeof *setup->state, band->stream);
-    cudaMemsetAsync(setup->partials, UNSET_BYTE, setup->partial_count * sizeof(float),
-                    band->stream);
+    cudaMemsetAsync(setup->partials, UNSET_BYTE, setup->handed_count * sizeof(float), band->stream);
     setup->y = band->exchange.y;
     if (cuda_check(cudaHostGetDevicePointer((void **)&setup->x, spec->x, 0), "mapping the input",
                    err) < 0)

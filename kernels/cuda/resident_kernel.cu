@@ -29,6 +29,9 @@ struct Share {
     const float *scales;
     unsigned columns, segments, tile_chunks;
     unsigned first_column, x_count;
+    /* Inputs at the start that an earlier block hands over; later blocks that need the last
+     * segment. */
+    unsigned borrowed, borrowers;
     /* Each warp has warp_tiles, and the first long_warps have one more. */
     unsigned first_tile, warp_tiles, long_warps;
     unsigned cached[2]; /* chunks in shared memory, of a short warp and of a long one */
@@ -48,11 +51,10 @@ struct Warp {
 };
 
 __shared__ Share share;
-__shared__ Arrival arrival;
 __shared__ unsigned long long next_command;
 __shared__ float lane_sums[GROUPS_AT_ONCE][WARPS][GROUP_ROWS];
 extern __shared__ uint4 arena[];
-static_assert(sizeof share + sizeof arrival + sizeof next_command + sizeof lane_sums + 64 <=
+static_assert(sizeof share + sizeof next_command + sizeof lane_sums + 64 <=
               RESIDENT_STATIC_SHARED_BYTES);
 
 __device__ __forceinline__ unsigned divide_up(unsigned n, unsigned unit)
@@ -102,8 +104,8 @@ __device__ void plan_share(const resident_setup &setup, resident_command command
     share.segments = divide_up(share.columns, width);
 
     /*
-     * Reads of one host line by two blocks go one after the other. So blocks take whole segments,
-     * unless the imbalance would cost more than that second trip, in which a block reads 128 kB.
+     * Blocks take whole segments, unless the imbalance would cost more than handing x on from block
+     * to block, in which time one reads 128 kB.
      */
     unsigned tiles = share.segments * setup.groups, each = divide_up(tiles, gridDim.x);
     unsigned whole = divide_up(each, setup.groups) * setup.groups;
@@ -116,6 +118,10 @@ __device__ void plan_share(const resident_setup &setup, resident_command command
 
     share.first_column = share.first_tile / setup.groups * width;
     share.x_count = divide_up(share.first_tile + count, setup.groups) * width - share.first_column;
+    unsigned end = share.first_tile + count,
+             segment_end = divide_up(end, setup.groups) * setup.groups;
+    share.borrowed = share.first_tile % setup.groups ? width : 0;
+    share.borrowers = share.x_count > share.borrowed ? divide_up(segment_end - end, each) : 0;
     unsigned room = setup.shared_bytes - (SPILL ? 0 : share.x_count * unsigned(sizeof(float)));
     plan_cache<INT16>(room / Chunk<INT16>::BYTES);
 }
@@ -183,6 +189,35 @@ __device__ __forceinline__ void prefetch_to_l2(const resident_setup &setup, cons
         asm volatile("prefetch.global.L2 [%0];" : : "l"(at + i));
 #endif
     }
+}
+
+/*
+ * The whole block copies its piece of x. Reads of one host line by two blocks go one after the
+ * other, so the block in which a segment begins reads it for all that share it.
+ */
+__device__ __forceinline__ bool fetch_x(const resident_setup &setup, uint4 *x)
+{
+    constexpr unsigned TRAY = SEGMENT_MAX / 4;
+    uint4 *tray = static_cast<uint4 *>(setup.trays) + blockIdx.x * TRAY, v;
+    const unsigned count = share.x_count / 4,
+                   last_segment = count - share.tile_chunks * CHUNK_COLUMNS / 4;
+    bool arrived = true;
+    for (unsigned i = share.borrowed / 4 + threadIdx.x; i < count && arrived; i += THREADS) {
+        unsigned column = share.first_column + 4 * i;
+        arrived = await_inputs(setup, setup.x + column, less_or_zero(share.columns, column), v);
+        x[i] = v;
+        for (unsigned b = 1; arrived && i >= last_segment && b <= share.borrowers; b++)
+            store_inputs(tray + b * TRAY + (i - last_segment), v);
+    }
+    /* Lend before waiting to borrow, or the blocks would wait for each other in a chain. */
+    __syncwarp();
+    const unsigned i = THREADS - 1 - threadIdx.x;
+    if (arrived && i < share.borrowed / 4) {
+        arrived = await_inputs(setup, tray + i, 4, v);
+        x[i] = v;
+        store_inputs(tray + i, {UNSET_BITS, UNSET_BITS, UNSET_BITS, UNSET_BITS});
+    }
+    return __syncthreads_and(arrived);
 }
 
 /* Exact, and several times faster than a conversion: the 16 bits become the low end of 2^23. */
@@ -384,13 +419,11 @@ __device__ __forceinline__ bool serve(const resident_setup &setup, resident_comm
             if (!same)
                 return next.word != 0;
         }
-        if (!fetch_x(setup, share.first_column, share.x_count, share.columns, arrival, x))
+        if (!fetch_x(setup, reinterpret_cast<uint4 *>(x)))
             return false;
         multiply_tiles(setup, warp, walk, batch);
         if (!deliver<INT16>(setup))
             return false;
-        if (threadIdx.x == 0)
-            learn_arrival(arrival);
         if (!await_all_blocks(setup, ++frames) || setup.one_shot)
             return false;
     }
@@ -400,8 +433,6 @@ template <bool INT16, bool SPILL>
 __global__ __launch_bounds__(THREADS, 1) void resident(const __grid_constant__ resident_setup setup)
 {
     unsigned frames = 0;
-    if (threadIdx.x == 0)
-        arrival = {};
     resident_command command = receive(setup, {0});
     for (bool going = command.word != 0; going;) {
         __syncthreads();

@@ -49,8 +49,10 @@ struct resident_state {
 struct resident_setup {
     const void *matrices[BAND_SLOTS];
     const float *scales[BAND_SLOTS];
-    unsigned *partials; /* a sum for each row of each tile; unset between frames */
-    size_t partial_count;
+    /* The words that blocks hand each other lie together, and are unset between frames. */
+    unsigned *partials; /* a sum for each row of each tile */
+    void *trays;        /* SEGMENT_MAX inputs for each block */
+    size_t handed_count;
     float *x_spill;      /* where blocks keep their x if shared memory is too small, else NULL */
     unsigned x_capacity; /* floats for each block */
     struct resident_state *state;

@@ -23,13 +23,20 @@ __device__ __forceinline__ ulonglong2 load_pair(const void *at)
     return pair;
 }
 
-__device__ __forceinline__ uint4 load_from_host(const float *at)
+__device__ __forceinline__ uint4 load_inputs(const void *at)
 {
     uint4 v;
     asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "l"(at));
     return v;
+}
+
+__device__ __forceinline__ void store_inputs(void *at, uint4 v)
+{
+    asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(at), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
 __device__ __forceinline__ unsigned load_from_peer(const unsigned *at)
@@ -88,49 +95,20 @@ __device__ __forceinline__ unsigned long long await_command(const resident_setup
     }
 }
 
-/*
- * When a block's piece of x is usually complete, in cycles after the command. Reading it sooner
- * takes the cache lines from under the host's stores, and nearly doubles the time that they need.
- */
-struct Arrival {
-    unsigned delay;
-    unsigned misses; /* of the last frame */
-};
-
-/* Settles where a third of first reads fail. The steps are small, so a stall moves it little. */
-__device__ __forceinline__ void learn_arrival(Arrival &arrival)
+/* Reads four inputs until the first `inside` are there. The others become 0. */
+__device__ __forceinline__ bool await_inputs(const resident_setup &setup, const void *at,
+                                             unsigned inside, uint4 &v)
 {
-    constexpr unsigned LATER = 64, SOONER = 32, LATEST = 1U << 17;
-    arrival.delay = arrival.misses ? min(arrival.delay + LATER * min(arrival.misses, 4U), LATEST)
-                                   : arrival.delay - min(arrival.delay, SOONER);
-    arrival.misses = 0;
-}
-
-/* The whole block. Copies `count` inputs from `first` on, once the host has written them. */
-__device__ __forceinline__ bool fetch_x(const resident_setup &setup, unsigned first, unsigned count,
-                                        unsigned columns, Arrival &arrival, float4 *x)
-{
-    if (threadIdx.x < count / 4)
-        for (unsigned start = clock(), delay = arrival.delay; unsigned(clock()) - start < delay;)
-            continue;
-    bool failed = false;
-    unsigned turns = 0;
-    for (unsigned i = threadIdx.x; i < count / 4 && !failed; i += blockDim.x) {
-        unsigned column = first + 4 * i, inside = columns - min(column, columns);
-        uint4 v = {};
-        while (inside > 0 && !failed) {
-            v = load_from_host(setup.x + column);
-            v = {v.x, inside > 1 ? v.y : 0, inside > 2 ? v.z : 0, inside > 3 ? v.w : 0};
-            if (max(max(v.x, v.y), max(v.z, v.w)) != UNSET_BITS)
-                break;
-            failed = gives_up(setup, turns);
-        }
-        x[i] = {__uint_as_float(v.x), __uint_as_float(v.y), __uint_as_float(v.z),
-                __uint_as_float(v.w)};
+    v = {};
+    for (unsigned turns = 0; inside > 0;) {
+        v = load_inputs(at);
+        v = {v.x, inside > 1 ? v.y : 0, inside > 2 ? v.z : 0, inside > 3 ? v.w : 0};
+        if (max(max(v.x, v.y), max(v.z, v.w)) != UNSET_BITS)
+            break;
+        if (gives_up(setup, turns))
+            return false;
     }
-    if (turns > 0)
-        atomicMax(&arrival.misses, turns);
-    return !__syncthreads_or(failed);
+    return true;
 }
 
 /* Holds a block until all have finished the frame, so that its refill slows none of them. */
@@ -160,7 +138,7 @@ __device__ __forceinline__ void leave(const resident_setup &setup)
     if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(&state->exited, 1) == gridDim.x - 1))
         return;
     __threadfence();
-    for (size_t i = threadIdx.x; i < setup.partial_count; i += blockDim.x)
+    for (size_t i = threadIdx.x; i < setup.handed_count; i += blockDim.x)
         setup.partials[i] = UNSET_BITS;
     __syncthreads();
     if (threadIdx.x == 0) {

@@ -1,5 +1,6 @@
 #include "lib/device/plan.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -210,7 +211,18 @@ static void explain_engine(const struct planner *planner, int index, enum engine
     }
 }
 
-/* Multiprocessors go by bytes, so that the same part of every matrix can wait on the chip. */
+static size_t bytes_on_card(const struct split_plan *plan, int index)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < plan->band_count; i++)
+        bytes += on_card(&plan->bands[i], index) ? plan->bands[i].bytes : 0;
+    return bytes;
+}
+
+/*
+ * A stage's bands run side by side, so their multiprocessors go by bytes. Stages run one after the
+ * other, and the sum of their times is least when theirs go by the square root.
+ */
 static int share_card(const struct planner *planner, int index, enum engine engine,
                       struct error *err)
 {
@@ -233,7 +245,7 @@ static int share_card(const struct planner *planner, int index, enum engine engi
             if (count == min_size(CARD_BANDS_MAX, (size_t)card->multiprocessors))
                 return fail_input(err, "cuda:%d is named more than %zu times", index, count);
             bytes += band->bytes;
-            weights[count] = (double)band->bytes;
+            weights[count] = (double)band->bytes / sqrt((double)bytes_on_card(plan, index));
             bands[count++] = band;
         }
     }

@@ -45,6 +45,8 @@ struct split {
     size_t band_count, busy_count; /* the busy bands come first */
     struct band_spec spec;         /* what all bands have in common */
     bool reads_early;
+    enum route route;
+    const struct elementwise *kernels;
     float *discard; /* for the result of a cancelled frame */
     bool running;   /* the devices were started on this frame */
     bool stuck;     /* a worker is still in an earlier frame */
@@ -97,6 +99,8 @@ static int open_band(struct split *split, struct band *band, bool own_cores, str
     band->active = &band->planned;
     band->spare_engine = cpu_isa_name(cpu_isa_best());
     split->reads_early |= band->plan.backend->reads_early;
+    if (band->plan.device.kind == DEVICE_CUDA)
+        split->route = PAST_CACHE;
     if (band == split->bands)
         return 0;
     band->y = buffer_alloc(band->plan.rows, sizeof *band->y);
@@ -125,6 +129,7 @@ static int open_split(const struct split_plan *plan, bool own_cores, struct spli
     if (!split->spec.x || !split->discard)
         return fail_memory(err);
     memset(split->spec.x, UNSET_BYTE, x_bytes);
+    split->kernels = elementwise_for(cpu_isa_best());
     split->band_count = plan->band_count;
     for (size_t i = 0; i < plan->band_count; i++) {
         split->bands[i].plan = plan->bands[i];
@@ -296,6 +301,11 @@ float *split_begin(struct split *split)
     return split->spec.x;
 }
 
+enum route split_route(const struct split *split)
+{
+    return split->route;
+}
+
 bool split_finish(struct split *split, float *y)
 {
     if (!split->running)
@@ -330,7 +340,7 @@ void split_rest(struct split *split)
             unit->backend->rest(unit->handle);
     }
     if (split->reads_early)
-        memset(split->spec.x, UNSET_BYTE, split->columns * sizeof(float));
+        split->kernels->fill_past_cache(UNSET_BITS, split->spec.x, split->columns);
 }
 
 size_t split_band_count(const struct split *split)

@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 
+#include "kernels/cpu/elementwise.h"
 #include "lib/device/plan.h"
 #include "lib/util/realtime.h"
 
@@ -51,6 +52,8 @@ void split_use(struct split *split, struct split_matrix *matrix);
  * Follow with split_finish or split_cancel, and then with split_rest.
  */
 float *split_begin(struct split *split);
+/* How x is best stored. */
+enum route split_route(const struct split *split);
 /* For a complete and finite x. Writes all of y, or returns false, leaving y undefined. */
 bool split_finish(struct split *split, float *y);
 /* Gives up the frame, whatever x holds. */

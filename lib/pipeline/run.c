@@ -43,7 +43,8 @@ static bool multiply_by(struct pipeline *pipeline, enum multiply multiply, const
     float *buffer = begin(pipeline, multiply);
     if (input != buffer)
         pipeline->kernels->copy(input, buffer,
-                                pipeline->generation->multiplies[multiply].weights->view.columns);
+                                pipeline->generation->multiplies[multiply].weights->view.columns,
+                                split_route(pipeline->splits[multiply]));
     pipeline->pending[multiply] = false;
     return split_finish(pipeline->splits[multiply], result);
 }
@@ -60,16 +61,17 @@ static void cancel_pending(struct pipeline *pipeline)
 void pipeline_take(struct pipeline *pipeline, const void *pixels, enum element_type type)
 {
     struct generation *generation = pipeline->generation;
-    float *first_input = NULL;
-    if (pipeline->splits[MULTIPLY_RECONSTRUCT])
-        first_input = begin(pipeline, MULTIPLY_RECONSTRUCT);
-    else if (pipeline->splits[MULTIPLY_PROJECT] && !generation->control)
-        first_input = begin(pipeline, MULTIPLY_PROJECT);
+    enum multiply first = pipeline->splits[MULTIPLY_RECONSTRUCT] || generation->control
+                              ? MULTIPLY_RECONSTRUCT
+                              : MULTIPLY_PROJECT;
+    float *first_input = pipeline->splits[first] ? begin(pipeline, first) : NULL;
     pipeline->timed = pipeline->frames++ % TIMED_EVERY == 0;
     if (pipeline->timed)
         pipeline->lap_ns = clock_now_ns();
-    pipeline->x = first_input && !generation->centroid ? first_input : pipeline->own_x;
-    pipeline->verdict = calibrate_run(generation->calibrate, pixels, type, pipeline->x);
+    bool direct = first_input && !generation->centroid;
+    pipeline->x = direct ? first_input : pipeline->own_x;
+    pipeline->verdict = calibrate_run(generation->calibrate, pixels, type, pipeline->x,
+                                      direct ? split_route(pipeline->splits[first]) : INTO_CACHE);
     lap(pipeline, VECTOR_CALIBRATE);
 }
 
@@ -241,7 +243,7 @@ static void warm_up_split(struct pipeline *pipeline, enum multiply multiply, flo
 void pipeline_warm_stages(struct pipeline *pipeline)
 {
     struct generation *generation = pipeline->generation;
-    calibrate_run(generation->calibrate, pipeline->own_x, ELEMENT_F32, pipeline->own_x);
+    calibrate_run(generation->calibrate, pipeline->own_x, ELEMENT_F32, pipeline->own_x, INTO_CACHE);
     if (generation->centroid)
         centroid_run(generation->centroid, pipeline->own_x);
     if (generation->control) {

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/elementwise.h"
 
 /* The flux is summed in float32 within a block, 64 terms to a chain, and in float64 across them. */
 enum { BLOCK = 64 * GROUP };
@@ -234,7 +233,7 @@ bool calibrate_set_reference(struct calibrate *calibrate, const float *reference
     }
     float *fresh = calibrate->spare_reference;
     if (!calibrate->kernels->scale(reference, calibrate->reference_scale, NULL, fresh,
-                                   calibrate->count))
+                                   calibrate->count, INTO_CACHE))
         return false;
     calibrate->spare_reference = calibrate->reference;
     calibrate->reference = fresh;
@@ -248,11 +247,12 @@ void calibrate_set_flux(struct calibrate *calibrate, float flux)
 }
 
 enum verdict calibrate_run(struct calibrate *calibrate, const void *pixels, enum element_type type,
-                           float *x)
+                           float *x, enum route route)
 {
     const struct elementwise *kernels = calibrate->kernels;
     if (calibrate->identity && type == ELEMENT_F32)
-        return kernels->copy(pixels, x, calibrate->count) ? VERDICT_GOOD : VERDICT_NOT_FINITE;
+        return kernels->copy(pixels, x, calibrate->count, route) ? VERDICT_GOOD
+                                                                 : VERDICT_NOT_FINITE;
 
     double sum = condition(calibrate, pixels, type, calibrate->dark, calibrate->weight);
     if (!calibrate->given_flux)
@@ -269,7 +269,7 @@ enum verdict calibrate_run(struct calibrate *calibrate, const void *pixels, enum
                      : divides            ? calibrate->flux
                                           : 1;
     float factor = (float)(calibrate->scale / divisor);
-    return kernels->scale(calibrate->p, factor, calibrate->reference, x, calibrate->count)
+    return kernels->scale(calibrate->p, factor, calibrate->reference, x, calibrate->count, route)
                ? VERDICT_GOOD
                : VERDICT_NOT_FINITE;
 }

@@ -9,6 +9,7 @@
 
 #include <stdint.h>
 
+#include "kernels/cpu/elementwise.h"
 #include "lib/settings/settings.h"
 #include "lib/stages/verdict.h"
 #include "shm/element.h"
@@ -38,9 +39,9 @@ bool calibrate_set_reference(struct calibrate *calibrate, const float *reference
 /* F, where the settings name a `flux` and do not normalize. */
 void calibrate_set_flux(struct calibrate *calibrate, float flux);
 
-/* Stores each element of x at most once, in ascending order. */
+/* Stores each element of x at most once. */
 enum verdict calibrate_run(struct calibrate *calibrate, const void *pixels, enum element_type type,
-                           float *x);
+                           float *x, enum route route);
 /* Of the last frame, without the floor. NAN where the stage has no need to sum the pixels. */
 double calibrate_flux(const struct calibrate *calibrate);
 /* x with an element for every pixel. It lasts until the next call, or as long as x. */

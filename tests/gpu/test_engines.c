@@ -59,6 +59,17 @@ static void resident_streams_what_the_chip_cannot_hold(void **state)
     check_shape(19078, 2100, "cuda:0", PRECISION_INT16);
 }
 
+/* With few segments many blocks share each; with a few more than blocks, neighbours do. */
+static void resident_blocks_share_segments(void **state)
+{
+    (void)state;
+    need_card();
+    check_shape(90, 30001, "cuda:0", PRECISION_FLOAT32);
+    check_shape(90, 30001, "cuda:0", PRECISION_INT16);
+    check_shape(70001, 700, "cuda:0", PRECISION_FLOAT32);
+    check_shape(70001, 700, "cuda:0", PRECISION_INT16);
+}
+
 static void resident_takes_an_input_beyond_shared_memory(void **state)
 {
     (void)state;
@@ -122,6 +133,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(cublas_matches_float64),
         cmocka_unit_test(cublas_swaps_matrices),
         cmocka_unit_test(resident_streams_what_the_chip_cannot_hold),
+        cmocka_unit_test(resident_blocks_share_segments),
         cmocka_unit_test(resident_takes_an_input_beyond_shared_memory),
         cmocka_unit_test(two_stages_share_a_card),
         cmocka_unit_test(frame_numbers_wrap_around),

@@ -80,7 +80,8 @@ bool problem_try_frame(struct problem *problem, struct split *split)
     random_fill(&problem->random, problem->x, problem->view.columns);
     for (size_t r = 0; r < problem->view.rows; r++)
         problem->y[r] = NAN;
-    memcpy(split_begin(split), problem->x, problem->view.columns * sizeof(float));
+    elementwise_for(cpu_isa_best())
+        ->copy(problem->x, split_begin(split), problem->view.columns, split_route(split));
     bool whole = split_finish(split, problem->y);
     split_rest(split);
     return whole;

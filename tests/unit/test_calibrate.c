@@ -28,11 +28,18 @@ static void run(const void *argument, float *image)
 {
     const struct problem *problem = argument;
     struct calibrate *calibrate = create(problem);
-    float *x = must_alloc(calibrate_count(calibrate), sizeof *x);
+    size_t bytes = calibrate_count(calibrate) * sizeof(float);
+    void *x[2];
     calibrate_set_flux(calibrate, 250);
-    assert_int_equal(calibrate_run(calibrate, problem->frame, problem->type, x), VERDICT_GOOD);
-    memcpy(image, calibrate_image(calibrate, x), problem->setup.pixels * sizeof *x);
-    free(x);
+    for (enum route route = INTO_CACHE; route <= PAST_CACHE; route++) {
+        assert_int_equal(posix_memalign(&x[route], CACHE_LINE, bytes), 0);
+        assert_int_equal(calibrate_run(calibrate, problem->frame, problem->type, x[route], route),
+                         VERDICT_GOOD);
+    }
+    assert_memory_equal(x[PAST_CACHE], x[INTO_CACHE], bytes);
+    memcpy(image, calibrate_image(calibrate, x[INTO_CACHE]), problem->setup.pixels * sizeof *image);
+    free(x[INTO_CACHE]);
+    free(x[PAST_CACHE]);
     calibrate_free(calibrate);
 }
 
@@ -132,7 +139,7 @@ static void judge_each_pixel(const void *argument, float *verdicts)
     for (size_t bad = 0; bad < PIXELS; bad++) {
         float *frame = random_floats(PIXELS, 1, 2, 6), x[PIXELS];
         frame[bad] = *(const float *)problem->frame;
-        verdicts[bad] = (float)calibrate_run(calibrate, frame, ELEMENT_F32, x);
+        verdicts[bad] = (float)calibrate_run(calibrate, frame, ELEMENT_F32, x, INTO_CACHE);
     }
     calibrate_free(calibrate);
 }
@@ -163,7 +170,7 @@ static enum verdict judge(struct calibrate_settings settings, float level, float
     float frame[4] = {level, level, level, level}, x[4];
     struct calibrate *calibrate = create(&(struct problem){settings, .setup = {.pixels = 4}});
     calibrate_set_flux(calibrate, flux);
-    enum verdict verdict = calibrate_run(calibrate, frame, ELEMENT_F32, x);
+    enum verdict verdict = calibrate_run(calibrate, frame, ELEMENT_F32, x, INTO_CACHE);
     calibrate_free(calibrate);
     return verdict;
 }

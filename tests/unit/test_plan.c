@@ -91,7 +91,8 @@ static void stages_on_one_card_share_it(void **state)
         stage(1, 1200, 2500, "cuda:0", ENGINE_AUTO, PRECISION_FLOAT32)};
     assert_ok(split_plan_all(requests, 2, 8, plans, &err) == 0, err);
     assert_int_equal(plans[0].bands[0].multiprocessors + plans[1].bands[0].multiprocessors, 100);
-    assert_in_range(plans[0].bands[0].multiprocessors, 60, 90);
+    /* √69 : √12, of 100. */
+    assert_in_range(plans[0].bands[0].multiprocessors, 70, 72);
     requests[1].engine = ENGINE_CUBLAS;
     assert_ok(split_plan_all(requests, 2, 8, plans, &err) == 0, err);
     assert_string_equal(plans[0].bands[0].engine, "cublas");
