@@ -17,11 +17,18 @@ enum { BAND_SLOTS = 2 };
 #define UNSET_BITS 0xffffffffU
 #define UNSET_BYTE 0xff
 
+/*
+ * How cuBLAS holds a band, which decides how it rounds. The other engines have no choice. The
+ * letters are stored in recordings.
+ */
+enum storage { STORAGE_ANY = 0, STORAGE_FIXED = '-', STORAGE_ROWS = 'r', STORAGE_COLUMNS = 'c' };
+
 struct band_spec {
     int card;
     int multiprocessors;
     size_t rows, columns, max_columns;
     enum precision precision;
+    enum storage storage;
     float *x; /* whole pages, shared by all bands of the split */
     size_t x_bytes;
 };
@@ -36,6 +43,9 @@ struct backend {
     void (*unload)(void *band, int slot); /* optional */
     void (*halt)(void *band);             /* optional; all bands halt before any closes */
     void (*close)(void *band);
+
+    /* Any thread; optional. What `open` settled on. */
+    enum storage (*storage)(const void *band);
 
     /* Lead thread; a few stores each. `start` and `rest` come before and after every frame. */
     void (*use)(void *band, int slot);

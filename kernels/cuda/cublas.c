@@ -65,6 +65,11 @@ static int time_variant(struct cublas_band *band, float *y, double *median, stru
     return 0;
 }
 
+static enum storage storage_of(struct gemv_variant variant)
+{
+    return variant.by_rows ? STORAGE_ROWS : STORAGE_COLUMNS;
+}
+
 static int choose_variant(struct cublas_band *band, const struct band_spec *spec, struct error *err)
 {
     float *y = calloc(spec->rows, sizeof *y);
@@ -75,6 +80,8 @@ static int choose_variant(struct cublas_band *band, const struct band_spec *spec
     double best = INFINITY, median;
     int result = 0;
     for (size_t i = 0; i < GEMV_VARIANTS && result == 0; i++) {
+        if (spec->storage != STORAGE_ANY && spec->storage != storage_of(gemv_variants[i]))
+            continue;
         result = gemv_prepare(&band->gemv, 0, spec->columns, gemv_variants[i], err);
         if (result == 0 && (result = time_variant(band, y, &median, err)) == 0 && median < best) {
             best = median;
@@ -149,6 +156,11 @@ static int cublas_load(void *handle, int slot, const struct matrix_view *view, s
     return gemv_prepare(&band->gemv, slot, view->columns, band->variant, err);
 }
 
+static enum storage cublas_storage(const void *handle)
+{
+    return storage_of(((const struct cublas_band *)handle)->variant);
+}
+
 static void cublas_use(void *handle, int slot)
 {
     ((struct cublas_band *)handle)->slot = slot;
@@ -158,6 +170,7 @@ CUDA_EXPORT const struct backend aortc_cuda_cublas = {
     .open = cublas_open,
     .load = cublas_load,
     .close = cublas_close,
+    .storage = cublas_storage,
     .use = cublas_use,
     .rest = cublas_rest,
     .finish = cublas_finish,

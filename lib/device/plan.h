@@ -4,10 +4,8 @@
 
 #include <stdbool.h>
 
-#include "kernels/matrix.h"
+#include "kernels/backend.h"
 #include "lib/device/device.h"
-
-struct backend;
 
 /* One multiply, as the settings ask for it. */
 struct split_request {
@@ -28,6 +26,7 @@ struct band_plan {
     size_t first_row, rows; /* no rows: the device is left idle */
     size_t bytes;           /* held on the device, with room for a second matrix */
     int multiprocessors;    /* its share of the card */
+    enum storage storage;
 };
 
 struct split_plan {

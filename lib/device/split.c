@@ -86,6 +86,7 @@ static int open_unit(const struct split *split, const struct band *band, struct 
     spec.card = band->plan.device.index;
     spec.multiprocessors = band->plan.multiprocessors;
     spec.rows = band->plan.rows;
+    spec.storage = band->plan.storage;
     *unit = (struct unit){backend, backend->open(&spec, err)};
     char name[DEVICE_NAME_SIZE];
     return unit->handle ? 0 : fail_prefix(err, "%s", device_name(band->plan.device, name));
@@ -351,9 +352,12 @@ size_t split_band_count(const struct split *split)
 struct band_status split_band_status(const struct split *split, size_t index)
 {
     const struct band *band = &split->bands[index];
+    const struct unit *unit = &band->planned;
     struct band_status status = {
         .engine = atomic_load(&band->on_spare) ? band->spare_engine : band->plan.engine,
         .rows = band->plan.rows,
+        .storage = unit->handle && unit->backend->storage ? unit->backend->storage(unit->handle)
+                                                          : STORAGE_FIXED,
         .time_us = (double)atomic_load(&band->mean_ns) / NS_PER_US,
         .failure = atomic_load(&band->failure),
     };

@@ -67,6 +67,7 @@ struct band_status {
     char device[DEVICE_NAME_SIZE]; /* as planned, even once it is lost */
     const char *engine;            /* the one in use */
     size_t rows;
+    enum storage storage;
     double time_us;      /* recent mean, from x complete to its rows done */
     const char *failure; /* why the device was lost, or NULL; lasts as long as the split */
 };

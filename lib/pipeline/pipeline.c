@@ -167,6 +167,34 @@ const struct split *pipeline_split(const struct pipeline *pipeline, enum multipl
     return pipeline->splits[multiply];
 }
 
+void pipeline_storages(const struct pipeline *pipeline, char storages[STORAGES_SIZE])
+{
+    size_t count = 0;
+    bool chosen = false;
+    for (enum multiply multiply = 0; multiply < MULTIPLIES; multiply++) {
+        const struct split *split = pipeline->splits[multiply];
+        for (size_t i = 0; split && i < split_band_count(split); i++) {
+            enum storage storage = split_band_status(split, i).storage;
+            chosen |= storage != STORAGE_FIXED;
+            storages[count++] = (char)storage;
+        }
+    }
+    storages[chosen ? count : 0] = '\0';
+}
+
+void pipeline_plan_storages(struct pipeline_plan *plan, const char *storages)
+{
+    size_t count = 0;
+    for (enum multiply multiply = 0; multiply < MULTIPLIES; multiply++)
+        count += plan->splits[multiply].band_count;
+    if (strlen(storages) != count)
+        return;
+    for (struct split_plan *split = plan->splits; split < plan->splits + MULTIPLIES; split++)
+        for (size_t i = 0; i < split->band_count; i++, storages++)
+            if (*storages == STORAGE_ROWS || *storages == STORAGE_COLUMNS)
+                split->bands[i].storage = (enum storage) * storages;
+}
+
 struct generation *pipeline_generation(const struct pipeline *pipeline)
 {
     return pipeline->generation;

@@ -89,6 +89,7 @@ int draft_begin_file(struct draft *draft, const struct pipeline *pipeline,
     };
     if (!head.snapshot)
         return -1;
+    pipeline_storages(pipeline, head.snapshot->storages);
     draft->entry = malloc(entry_bytes(&head));
     if (!draft->entry) {
         snapshot_release(head.snapshot);

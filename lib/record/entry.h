@@ -14,6 +14,7 @@ struct snapshot {
     struct shape frame;
     struct shape shapes[COLUMNS];
     size_t state_size;
+    char storages[STORAGES_SIZE]; /* filled in by whoever has the pipeline, before any record */
 };
 
 /* `stages` is a set of enum recorded_stage. Those that the generation lacks are left out. */

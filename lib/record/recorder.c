@@ -186,6 +186,8 @@ void recorder_adopt(struct recorder *recorder, const struct pipeline *pipeline)
         return;
     recorder->prepared = NULL;
     recorder->array_bytes += term->array_bytes;
+    if (term->snapshot)
+        pipeline_storages(pipeline, term->snapshot->storages);
     recorder->next.snapshot = term->snapshot;
     recorder->closed = pipeline_open_reason(pipeline) == OPEN_NOT;
     atomic_store(&recorder->term->next, term);

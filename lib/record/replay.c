@@ -27,7 +27,8 @@ bool replay_is_trial(const struct replay_options *options)
 }
 
 /* Takes over `generation`, on failure too. */
-static int open_pipeline(struct replay *replay, struct generation *generation, struct error *err)
+static int open_pipeline(struct replay *replay, struct generation *generation, const char *storages,
+                         struct error *err)
 {
     struct pipeline_plan plan;
     struct error warning;
@@ -35,6 +36,8 @@ static int open_pipeline(struct replay *replay, struct generation *generation, s
         generation_free(generation);
         return fail_prefix(err, "cannot use the recorded devices (see --device)");
     }
+    if (storages)
+        pipeline_plan_storages(&plan, storages);
     replay->pipeline = pipeline_open(generation, &plan, &warning, err);
     if (!replay->pipeline) {
         generation_free(generation);
@@ -74,7 +77,7 @@ static int change_generation(struct replay *replay, const struct telemetry_file 
         return -1;
     memcpy(replay->settings, file->settings, PATH_MAX);
     replay->result->generations++;
-    return present ? adopt(replay, next, err) : open_pipeline(replay, next, err);
+    return present ? adopt(replay, next, err) : open_pipeline(replay, next, file->storages, err);
 }
 
 static int check_file(const struct generation *generation, const struct telemetry_file *file,

@@ -45,6 +45,7 @@ static int begin_file(struct series *series, const struct entry *entry, struct e
         .loop = entry->snapshot->settings->name,
         .settings = settings,
         .fault = series->fault,
+        .storages = entry->snapshot->storages,
         .columns = &columns,
         .every = series->every,
         .zeroed = entry->zeroed,

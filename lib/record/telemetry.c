@@ -138,6 +138,7 @@ static void close_file(struct telemetry *telemetry)
         telemetry->buffers[column] = NULL;
     }
     free(telemetry->file.state);
+    free(telemetry->file.storages);
     telemetry->file = (struct telemetry_file){.path = telemetry->path};
     telemetry->next_row = 0;
 }
@@ -172,6 +173,7 @@ static int read_cards(struct fits *fits, struct telemetry_file *file, struct err
     fits_read_key_str(fits->file, "INTYPE", type, NULL, &status);
     file->zeroed = zeroed;
     file->columns.input_type = element_from_name(type);
+    file->storages = fits_get_text(fits, "STORAGE");
     char *settings = fits_get_text(fits, "SETTINGS");
     const char *slash = strrchr(file->path, '/');
     snprintf(file->settings, PATH_MAX, "%.*s%s", slash ? (int)(slash + 1 - file->path) : 0,

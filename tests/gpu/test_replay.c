@@ -1,3 +1,5 @@
+#include "base/memory.h"
+#include "lib/array/fits.h"
 #include "lib/util/random.h"
 #include "tests/support/daemon.h"
 #include "tests/support/recording.h"
@@ -44,22 +46,44 @@ static void the_resident_engine_replays_exactly_there_and_on_the_cpu(void **stat
     expect_status(run_aortc("replay", "t", "--device", "cpu"), 0);
 }
 
-/* Not exactly: the engine may pick its other layout when it starts again. */
-static void cublas_replays_closely_there_and_on_the_cpu(void **state)
+/* The STORAGE card of the first file of frames, which is first set to `change` unless that is NULL.
+ */
+static const char *storages_in(const char *folder, const char *change)
+{
+    struct fits fits;
+    int status = 0;
+    fits_open_diskfile(&fits.file, find_file(textf("%s/frames-000000.fits", folder)), READWRITE,
+                       &status);
+    if (change)
+        fits_update_key_str(fits.file, "STORAGE", change, NULL, &status);
+    char storages[FLEN_VALUE];
+    fits_read_key_str(fits.file, "STORAGE", storages, NULL, &status);
+    fits_close_file(fits.file, &status);
+    assert_int_equal(status, 0);
+    return textf("%s", storages);
+}
+
+static void cublas_replays_exactly_there_and_closely_on_the_cpu(void **state)
 {
     (void)state;
     record_with("cublas");
-    json_t *report = expect_json(run_aortc("replay", "t", "--tolerance", "1e-5", "--json"));
-    assert_int_equal(json_number_at(report, "frames"), FRAMES);
-    json_decref(report);
+    assert_int_equal(expect_exact_replay("t"), FRAMES);
     expect_status(run_aortc("replay", "t", "--device", "cpu", "--tolerance", "1e-5"), 0);
+    assert_int_equal(strspn(storages_in("t/*", NULL), "rc"), 2);
+    /* Whatever a trial would choose, one of these is not that. */
+    const char *const choices[] = {"rc", "cr"};
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+        storages_in("t/*", choices[i]);
+        expect_status(run_aortc("replay", "t", "--tolerance", "1e-5", "--output", choices[i]), 0);
+        assert_string_equal(storages_in(choices[i], NULL), choices[i]);
+    }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(the_resident_engine_replays_exactly_there_and_on_the_cpu),
-        scratch_test(cublas_replays_closely_there_and_on_the_cpu),
+        scratch_test(cublas_replays_exactly_there_and_closely_on_the_cpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
