@@ -18,12 +18,15 @@
 
 #define INLINE TARGET static inline __attribute__((always_inline))
 
-/* A camera's frame lies in another core's cache, so ask for it well ahead. */
-enum { PREFETCH_BYTES = 1024 };
+/*
+ * A camera's frame lies in another core's cache, so ask for it well ahead. More requests can be
+ * under way into the L2 cache than into the L1.
+ */
+enum { PREFETCH_BYTES = 4096, INTO_L2 = 2 };
 
 INLINE void prefetch_ahead(const void *address)
 {
-    __builtin_prefetch((const void *)((uintptr_t)address + PREFETCH_BYTES));
+    __builtin_prefetch((const void *)((uintptr_t)address + PREFETCH_BYTES), 0, INTO_L2);
 }
 
 INLINE void store_by(enum route route, float *address, lanes v)
