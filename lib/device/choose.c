@@ -17,9 +17,11 @@
 #define CPU_MEMORY_SPEED 15e3
 #define CPU_HAND_OFF 1.2
 #define CPU_EACH_THREAD 0.15
-#define RESIDENT_ROUND_TRIP 5.7
+#define RESIDENT_ROUND_TRIP 5.2
 #define CUBLAS_ROUND_TRIP 19.0
 #define CARD_EACH 3.0
+/* A further spinning core has to earn its keep, by saving this part of the time. */
+#define CORE_PRICE 0.03
 
 struct choice {
     size_t count;
@@ -69,8 +71,8 @@ static struct choice best_on_cpu(const struct split_request *request, size_t thr
         double time = cached / CPU_L2_SPEED + (bytes - cached) / CPU_MEMORY_SPEED;
         if (count > 1)
             time += CPU_HAND_OFF + CPU_EACH_THREAD * (double)count;
-        /* A further spinning core has to earn its keep. */
-        if (time < 0.97 * best.time)
+        time *= 1 + CORE_PRICE * (double)(count - 1);
+        if (time < best.time)
             best = (struct choice){count, time};
     }
     return best;
