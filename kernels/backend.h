@@ -26,6 +26,7 @@ enum storage { STORAGE_ANY = 0, STORAGE_FIXED = '-', STORAGE_ROWS = 'r', STORAGE
 struct band_spec {
     int card;
     int multiprocessors;
+    double cache_share; /* of the card's L2 cache */
     size_t rows, columns, max_columns;
     enum precision precision;
     enum storage storage;

@@ -15,6 +15,7 @@ constexpr unsigned BATCH_VECTORS = 20;
 constexpr unsigned CHUNK_COLUMNS = 16;
 /* Groups that a block sums at once, and sums that a warp awaits at once for each. */
 constexpr unsigned GROUPS_AT_ONCE = 4, SUMS_AT_ONCE = (SEGMENTS_WANTED + WARPS - 1) / WARPS;
+constexpr unsigned FEW_SUMS = 3;
 
 /* A chunk is CHUNK_COLUMNS columns of a tile: VECTORS loads of 16 bytes for each lane. */
 template <bool INT16> struct Chunk {
@@ -109,7 +110,7 @@ __device__ void plan_share(const resident_setup &setup, resident_command command
      */
     unsigned tiles = share.segments * setup.groups, each = divide_up(tiles, gridDim.x);
     unsigned whole = divide_up(each, setup.groups) * setup.groups;
-    if (whole - each <= max(each / 8, (128U << 10) / (share.tile_chunks * Chunk<INT16>::BYTES)))
+    if (whole - each <= (128U << 10) / (share.tile_chunks * Chunk<INT16>::BYTES))
         each = whole;
     share.first_tile = min(blockIdx.x * each, tiles);
     unsigned count = min(each, tiles - share.first_tile);
@@ -299,18 +300,18 @@ __device__ __forceinline__ void multiply_tiles(const resident_setup &setup, cons
     }
 }
 
-/* Adds this warp's next SUMS_AT_ONCE segments, for GROUPS groups, to `sums` once they are there. */
-template <unsigned GROUPS>
+/* Adds this warp's next SUMS segments, for GROUPS groups, to `sums` once they are there. */
+template <unsigned GROUPS, unsigned SUMS>
 __device__ __forceinline__ bool add_partials(const resident_setup &setup, unsigned group,
                                              unsigned segment, float *sums)
 {
     unsigned *at = setup.partials + (size_t(segment) * setup.groups + group) * GROUP_ROWS + lane();
     const unsigned down = WARPS * setup.groups * GROUP_ROWS, across = gridDim.x * GROUP_ROWS;
-    unsigned values[GROUPS][SUMS_AT_ONCE], turns = 0, largest;
+    unsigned values[GROUPS][SUMS], turns = 0, largest;
 #pragma unroll
     for (unsigned g = 0; g < GROUPS; g++)
 #pragma unroll
-        for (unsigned s = 0; s < SUMS_AT_ONCE; s++)
+        for (unsigned s = 0; s < SUMS; s++)
             values[g][s] =
                 group + g * gridDim.x < setup.groups && segment + s * WARPS < share.segments
                     ? UNSET_BITS
@@ -319,26 +320,26 @@ __device__ __forceinline__ bool add_partials(const resident_setup &setup, unsign
 #pragma unroll
         for (unsigned g = 0; g < GROUPS; g++)
 #pragma unroll
-            for (unsigned s = 0; s < SUMS_AT_ONCE; s++)
+            for (unsigned s = 0; s < SUMS; s++)
                 if (values[g][s] == UNSET_BITS)
                     values[g][s] = load_from_peer(at + (g * across + s * down));
         largest = 0;
 #pragma unroll
         for (unsigned g = 0; g < GROUPS; g++)
 #pragma unroll
-            for (unsigned s = 0; s < SUMS_AT_ONCE; s++)
+            for (unsigned s = 0; s < SUMS; s++)
                 largest = max(largest, values[g][s]);
     } while (largest == UNSET_BITS && !gives_up(setup, turns));
 #pragma unroll
     for (unsigned g = 0; g < GROUPS; g++)
 #pragma unroll
-        for (unsigned s = 0; s < SUMS_AT_ONCE; s++)
+        for (unsigned s = 0; s < SUMS; s++)
             sums[g] += __uint_as_float(values[g][s]);
     return largest != UNSET_BITS;
 }
 
 /* Sums GROUPS groups, a grid apart from `group` on, and writes them to the host. */
-template <bool INT16, unsigned GROUPS>
+template <bool INT16, unsigned GROUPS, unsigned SUMS>
 __device__ __forceinline__ bool deliver_groups(const resident_setup &setup, unsigned group)
 {
     const unsigned warp = warp_index(), own = group + warp * gridDim.x;
@@ -346,8 +347,8 @@ __device__ __forceinline__ bool deliver_groups(const resident_setup &setup, unsi
     const float scale = INT16 && writes ? __ldcg(share.scales + own * GROUP_ROWS + lane()) : 1;
     float sums[GROUPS] = {};
     bool failed = false;
-    for (unsigned s = warp; s < share.segments && !failed; s += WARPS * SUMS_AT_ONCE)
-        failed = !add_partials<GROUPS>(setup, group, s, sums);
+    for (unsigned s = warp; s < share.segments && !failed; s += WARPS * SUMS)
+        failed = !add_partials<GROUPS, SUMS>(setup, group, s, sums);
 #pragma unroll
     for (unsigned g = 0; g < GROUPS; g++)
         lane_sums[g][warp][lane()] = sums[g];
@@ -364,11 +365,21 @@ __device__ __forceinline__ bool deliver_groups(const resident_setup &setup, unsi
     return true;
 }
 
+/* Every slot costs instructions, used or not, so small cases have their own code. */
+template <bool INT16>
+__device__ __forceinline__ bool deliver_from(const resident_setup &setup, unsigned group)
+{
+    if (group + gridDim.x >= setup.groups)
+        return deliver_groups<INT16, 1, SUMS_AT_ONCE>(setup, group);
+    if (share.segments <= FEW_SUMS * WARPS)
+        return deliver_groups<INT16, GROUPS_AT_ONCE, FEW_SUMS>(setup, group);
+    return deliver_groups<INT16, GROUPS_AT_ONCE, SUMS_AT_ONCE>(setup, group);
+}
+
 template <bool INT16> __device__ __forceinline__ bool deliver(const resident_setup &setup)
 {
     for (unsigned group = blockIdx.x; group < setup.groups; group += GROUPS_AT_ONCE * gridDim.x)
-        if (!(group + gridDim.x < setup.groups ? deliver_groups<INT16, GROUPS_AT_ONCE>(setup, group)
-                                               : deliver_groups<INT16, 1>(setup, group)))
+        if (!deliver_from<INT16>(setup, group))
             return false;
     for (unsigned group = blockIdx.x; group < setup.groups; group += gridDim.x)
         for (unsigned s = threadIdx.x / GROUP_ROWS; s < share.segments; s += WARPS)

@@ -255,8 +255,10 @@ static int share_card(const struct planner *planner, int index, enum engine engi
                           "successor; add a card or use int16",
                           index, card->memory_bytes / 1000000, bytes / 1000000);
     apportion((size_t)card->multiprocessors, weights, count, shares);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         bands[i]->multiprocessors = (int)shares[i];
+        bands[i]->cache_share = (double)bands[i]->bytes / (double)bytes;
+    }
     return 0;
 }
 

@@ -26,6 +26,7 @@ struct band_plan {
     size_t first_row, rows; /* no rows: the device is left idle */
     size_t bytes;           /* held on the device, with room for a second matrix */
     int multiprocessors;    /* its share of the card */
+    double cache_share;
     enum storage storage;
 };
 

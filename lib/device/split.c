@@ -76,6 +76,8 @@ static void compute(struct band *band, float *y)
 static void compute_on_worker(void *argument)
 {
     struct band *band = argument;
+    /* Takes the lines back from the lead's cache now, and not when the rows are ready. */
+    memset(band->y, 0, band->plan.rows * sizeof *band->y);
     compute(band, band->y);
 }
 
@@ -85,6 +87,7 @@ static int open_unit(const struct split *split, const struct band *band, struct 
     struct band_spec spec = split->spec;
     spec.card = band->plan.device.index;
     spec.multiprocessors = band->plan.multiprocessors;
+    spec.cache_share = band->plan.cache_share;
     spec.rows = band->plan.rows;
     spec.storage = band->plan.storage;
     *unit = (struct unit){backend, backend->open(&spec, err)};

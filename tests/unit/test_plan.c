@@ -93,6 +93,7 @@ static void stages_on_one_card_share_it(void **state)
     assert_int_equal(plans[0].bands[0].multiprocessors + plans[1].bands[0].multiprocessors, 100);
     /* √69 : √12, of 100. */
     assert_in_range(plans[0].bands[0].multiprocessors, 70, 72);
+    assert_in_range(100 * plans[0].bands[0].cache_share, 84, 86);
     requests[1].engine = ENGINE_CUBLAS;
     assert_ok(split_plan_all(requests, 2, 8, plans, &err) == 0, err);
     assert_string_equal(plans[0].bands[0].engine, "cublas");
