@@ -50,7 +50,7 @@ static void cublas_rest(void *handle)
 /* Frames come with pauses between them, which changes what is fastest, so the trial pauses too. */
 static int time_variant(struct cublas_band *band, float *y, double *median, struct error *err)
 {
-    enum { RUNS = 61 };
+    enum { RUNS = 21 };
     double times[RUNS];
     band->warm = false;
     for (size_t run = 0; run < RUNS; run++) {
@@ -70,8 +70,10 @@ static enum storage storage_of(struct gemv_variant variant)
     return variant.by_rows ? STORAGE_ROWS : STORAGE_COLUMNS;
 }
 
+/* The variants take turns, so that a busy moment on the host does not decide. */
 static int choose_variant(struct cublas_band *band, const struct band_spec *spec, struct error *err)
 {
+    enum { TURNS = 4 * GEMV_VARIANTS };
     float *y = calloc(spec->rows, sizeof *y);
     if (!y)
         return fail_memory(err);
@@ -79,13 +81,14 @@ static int choose_variant(struct cublas_band *band, const struct band_spec *spec
     memset(spec->x, GEMV_FILL_BYTE, spec->x_bytes);
     double best = INFINITY, median;
     int result = 0;
-    for (size_t i = 0; i < GEMV_VARIANTS && result == 0; i++) {
-        if (spec->storage != STORAGE_ANY && spec->storage != storage_of(gemv_variants[i]))
+    for (size_t turn = 0; turn < TURNS && result == 0; turn++) {
+        struct gemv_variant variant = gemv_variants[turn % GEMV_VARIANTS];
+        if (spec->storage != STORAGE_ANY && spec->storage != storage_of(variant))
             continue;
-        result = gemv_prepare(&band->gemv, 0, spec->columns, gemv_variants[i], err);
+        result = gemv_prepare(&band->gemv, 0, spec->columns, variant, err);
         if (result == 0 && (result = time_variant(band, y, &median, err)) == 0 && median < best) {
             best = median;
-            band->variant = gemv_variants[i];
+            band->variant = variant;
         }
     }
     memset(spec->x, UNSET_BYTE, spec->x_bytes);
