@@ -26,6 +26,7 @@ enum pixel_format { PIXEL_FLOAT32, PIXEL_UINT16, PIXEL_INT16, PIXEL_UINT8 };
 /* p = (pixel − dark)·weight, and 0 where a pixel is dropped, whatever it holds. */
 struct pixel_block {
     const void *pixels;
+    void *raw; /* gets the very pixels that p was computed from, unless it is NULL */
     enum pixel_format format;
     size_t groups;
     const float *dark, *weight; /* either may be NULL */
@@ -60,7 +61,9 @@ enum route { INTO_CACHE, PAST_CACHE };
 /* Those that return bool say whether all they computed was finite, before any clipping. */
 struct elementwise {
     /* These three store each of exactly `count` elements once. */
-    bool (*copy)(const float *source, float *x, size_t count, enum route route);
+
+    /* `raw` gets the same as x, through the cache, unless it is NULL. */
+    bool (*copy)(const float *source, float *x, float *raw, size_t count, enum route route);
     /* x = p·factor − reference, where `reference` may be NULL. */
     bool (*scale)(const float *p, float factor, const float *reference, float *x, size_t count,
                   enum route route);

@@ -37,20 +37,54 @@ INLINE void store_by(enum route route, float *address, lanes v)
         store(address, v);
 }
 
-TARGET static bool copy(const float *source, float *x, size_t count, enum route route)
+#define LANES_OF(bytes) __attribute__((vector_size((bytes)*LANES), aligned(1), may_alias))
+typedef uint8_t lanes_of_1 LANES_OF(1);
+typedef uint8_t lanes_of_2 LANES_OF(2);
+typedef uint8_t lanes_of_4 LANES_OF(4);
+
+/* The camera may write at any time, so what is copied and what is used must come from one read. */
+INLINE void copy_lanes(void *to, const volatile void *from, size_t bytes)
+{
+    if (bytes == 1)
+        *(lanes_of_1 *)to = *(const volatile lanes_of_1 *)from;
+    else if (bytes == 2)
+        *(lanes_of_2 *)to = *(const volatile lanes_of_2 *)from;
+    else
+        *(lanes_of_4 *)to = *(const volatile lanes_of_4 *)from;
+}
+
+INLINE lanes load_pixels(const void *pixels, void *raw, enum pixel_format format, size_t i)
+{
+    size_t bytes = format == PIXEL_FLOAT32 ? 4 : format == PIXEL_UINT8 ? 1 : 2;
+    const void *address = (const char *)pixels + i * bytes;
+    if (i * bytes % CACHE_LINE == 0)
+        prefetch_ahead(address);
+    if (raw) {
+        copy_lanes((char *)raw + i * bytes, address, bytes);
+        address = (char *)raw + i * bytes;
+    }
+    if (format == PIXEL_UINT16)
+        return load_uint16(address);
+    if (format == PIXEL_INT16)
+        return load_int16(address);
+    return format == PIXEL_UINT8 ? load_uint8(address) : load(address);
+}
+
+TARGET static bool copy(const float *source, float *x, float *raw, size_t count, enum route route)
 {
     marks seen = no_marks();
     size_t i = 0;
 #pragma GCC unroll 2
     for (; i + LANES <= count; i += LANES) {
-        prefetch_ahead(source + i);
-        lanes v = load(source + i);
+        lanes v = load_pixels(source, raw, PIXEL_FLOAT32, i);
         seen = mark(seen, v);
         store_by(route, x + i, v);
     }
     bool finite = unmarked(seen);
     for (; i < count; i++) {
-        float v = source[i];
+        float v = ((const volatile float *)source)[i];
+        if (raw)
+            raw[i] = v;
         finite &= isfinite(v) != 0;
         x[i] = v;
     }
@@ -102,19 +136,6 @@ TARGET static void fill_past_cache(uint32_t bits, float *x, size_t count)
     drain();
 }
 
-INLINE lanes load_pixels(const void *pixels, enum pixel_format format, size_t i)
-{
-    size_t bytes = format == PIXEL_FLOAT32 ? 4 : format == PIXEL_UINT8 ? 1 : 2;
-    const void *address = (const char *)pixels + i * bytes;
-    if (i * bytes % CACHE_LINE == 0)
-        prefetch_ahead(address);
-    if (format == PIXEL_UINT16)
-        return load_uint16(address);
-    if (format == PIXEL_INT16)
-        return load_int16(address);
-    return format == PIXEL_UINT8 ? load_uint8(address) : load(address);
-}
-
 /* Each combination is compiled by itself: tests in the loop would cost as much as its work. */
 struct variant {
     enum pixel_format format;
@@ -133,7 +154,7 @@ INLINE size_t condition_variant(struct variant variant, struct pixel_block block
         for (size_t part = 0; part < GROUP / LANES; part++) {
             size_t i = group * GROUP + part * LANES;
             uint32_t bits = (kept >> (part * LANES)) & ((1U << LANES) - 1);
-            lanes v = load_pixels(block.pixels, variant.format, i);
+            lanes v = load_pixels(block.pixels, block.raw, variant.format, i);
             if (variant.dark)
                 v -= load(block.dark + i);
             if (variant.weight)

@@ -75,7 +75,7 @@ static int answer_frame(struct workload *workload, size_t index, float *buffer, 
     const struct generation *generation = workload->generation;
     enum element_type type = stream_info(workload->camera)->format.type;
     const float *x = buffer;
-    if (calibrate_run(generation->calibrate, workload_frame(workload, index), type, buffer,
+    if (calibrate_run(generation->calibrate, workload_frame(workload, index), type, NULL, buffer,
                       INTO_CACHE) != VERDICT_GOOD ||
         (generation->centroid && !(x = centroid_run(generation->centroid, x))))
         return fail_input(err, "these settings reject a random frame; check the dark and the flux");

@@ -109,9 +109,8 @@ static void process(struct loop *loop, const struct frame *frame)
 {
     if (loop->feeds->any)
         feeds_sample(loop->feeds, loop->generation, SOURCE_FLUX, SOURCE_SLOPE_REFERENCE);
-    const void *pixels =
-        recorder_hold(loop->recorder, loop->pipeline, frame->pixels, loop->pixel_type);
-    pipeline_take(loop->pipeline, pixels, loop->pixel_type);
+    void *raw = recorder_expect(loop->recorder, loop->pipeline, loop->pixel_type);
+    pipeline_take(loop->pipeline, frame->pixels, loop->pixel_type, raw);
     if (!reader_intact(loop->reader, frame)) {
         pipeline_drop(loop->pipeline);
         return;

@@ -67,7 +67,9 @@ struct generation *pipeline_generation(const struct pipeline *pipeline);
  */
 struct generation *pipeline_adopt(struct pipeline *pipeline, struct generation *next);
 
-void pipeline_take(struct pipeline *pipeline, const void *pixels, enum element_type type);
+/* Unless `raw` is NULL it gets the pixels as they were read, whatever the camera does meanwhile. */
+void pipeline_take(struct pipeline *pipeline, const void *pixels, enum element_type type,
+                   void *raw);
 void pipeline_drop(struct pipeline *pipeline);
 /* `missed` frames went by unseen since the last one that was computed. */
 enum verdict pipeline_compute(struct pipeline *pipeline, uint64_t missed);

@@ -42,7 +42,7 @@ static bool multiply_by(struct pipeline *pipeline, enum multiply multiply, const
 {
     float *buffer = begin(pipeline, multiply);
     if (input != buffer)
-        pipeline->kernels->copy(input, buffer,
+        pipeline->kernels->copy(input, buffer, NULL,
                                 pipeline->generation->multiplies[multiply].weights->view.columns,
                                 split_route(pipeline->splits[multiply]));
     pipeline->pending[multiply] = false;
@@ -58,7 +58,7 @@ static void cancel_pending(struct pipeline *pipeline)
     }
 }
 
-void pipeline_take(struct pipeline *pipeline, const void *pixels, enum element_type type)
+void pipeline_take(struct pipeline *pipeline, const void *pixels, enum element_type type, void *raw)
 {
     struct generation *generation = pipeline->generation;
     enum multiply first = pipeline->splits[MULTIPLY_RECONSTRUCT] || generation->control
@@ -70,7 +70,7 @@ void pipeline_take(struct pipeline *pipeline, const void *pixels, enum element_t
         pipeline->lap_ns = clock_now_ns();
     bool direct = first_input && !generation->centroid;
     pipeline->x = direct ? first_input : pipeline->own_x;
-    pipeline->verdict = calibrate_run(generation->calibrate, pixels, type, pipeline->x,
+    pipeline->verdict = calibrate_run(generation->calibrate, pixels, type, raw, pipeline->x,
                                       direct ? split_route(pipeline->splits[first]) : INTO_CACHE);
     lap(pipeline, VECTOR_CALIBRATE);
 }
@@ -243,7 +243,8 @@ static void warm_up_split(struct pipeline *pipeline, enum multiply multiply, flo
 void pipeline_warm_stages(struct pipeline *pipeline)
 {
     struct generation *generation = pipeline->generation;
-    calibrate_run(generation->calibrate, pipeline->own_x, ELEMENT_F32, pipeline->own_x, INTO_CACHE);
+    calibrate_run(generation->calibrate, pipeline->own_x, ELEMENT_F32, NULL, pipeline->own_x,
+                  INTO_CACHE);
     if (generation->centroid)
         centroid_run(generation->centroid, pipeline->own_x);
     if (generation->control) {

@@ -207,18 +207,17 @@ static bool is_wanted(const struct recorder *recorder)
     return snapshot && (snapshot->settings->record.fault_seconds > 0 || is_due(recorder));
 }
 
-const void *recorder_hold(struct recorder *recorder, const struct pipeline *pipeline,
-                          const void *pixels, enum element_type type)
+void *recorder_expect(struct recorder *recorder, const struct pipeline *pipeline,
+                      enum element_type type)
 {
     if (!is_wanted(recorder))
-        return pixels;
+        return NULL;
     if (type != recorder->next.input_type) {
         recorder->next.input_type = type;
         begin_file(recorder, pipeline);
     }
     const struct term *term = recorder->term;
-    size_t count = shape_count(term->snapshot->shapes[COLUMN_INPUT]);
-    return count > 0 ? memcpy(term->pixels, pixels, count * element_size(type)) : pixels;
+    return shape_count(term->snapshot->shapes[COLUMN_INPUT]) > 0 ? term->pixels : NULL;
 }
 
 static void count_drop(struct recorder *recorder, const struct frame_facts *facts)

@@ -37,12 +37,9 @@ void recorder_adopt(struct recorder *recorder, const struct pipeline *pipeline);
 /* Whenever pipeline_open_reason has changed, and with `zeroed` after pipeline_zero. */
 void recorder_mark(struct recorder *recorder, const struct pipeline *pipeline, bool zeroed);
 
-/*
- * Returns the pixels to give to pipeline_take. They are a copy if the frame is to be recorded, so
- * that what is recorded is what was processed, whatever the camera does meanwhile.
- */
-const void *recorder_hold(struct recorder *recorder, const struct pipeline *pipeline,
-                          const void *pixels, enum element_type type);
+/* Before each frame. Returns the `raw` for pipeline_take: NULL unless its pixels are recorded. */
+void *recorder_expect(struct recorder *recorder, const struct pipeline *pipeline,
+                      enum element_type type);
 
 struct frame_facts {
     uint64_t frame, missed;
@@ -51,7 +48,7 @@ struct frame_facts {
     enum verdict verdict;
 };
 
-/* For the frame last held, after publishing and pipeline_complete, and before pipeline_rest. */
+/* For that frame, after publishing and pipeline_complete, and before pipeline_rest. */
 void recorder_frame(struct recorder *recorder, struct pipeline *pipeline,
                     const struct frame_facts *facts);
 

@@ -207,7 +207,7 @@ static int run_frame(struct replay *replay, const struct telemetry_record *recor
     fields[FIELD_CLOSED] = pipeline_open_reason(pipeline) == OPEN_NOT;
 
     feed_samples(pipeline_generation(pipeline), record);
-    pipeline_take(pipeline, pixels, record->file->columns.input_type);
+    pipeline_take(pipeline, pixels, record->file->columns.input_type, NULL);
     enum verdict verdict = pipeline_compute(pipeline, replay->unseen);
     pipeline_complete(pipeline);
     replay->unseen = 0;

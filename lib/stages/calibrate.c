@@ -193,9 +193,9 @@ static bool kernels_read(enum element_type type, enum pixel_format *format)
     return *format != PIXEL_FLOAT32 || type == ELEMENT_F32;
 }
 
-/* Fills calibrate->p from an image and returns its sum. `dark` and `weight` may be NULL. */
+/* Fills calibrate->p from an image and returns its sum. The last three may be NULL. */
 static double condition(struct calibrate *calibrate, const void *pixels, enum element_type type,
-                        const float *dark, const float *weight)
+                        char *raw, const float *dark, const float *weight)
 {
     double sums[GROUP] = {0};
     size_t bytes = element_size(type), stored = 0;
@@ -204,6 +204,7 @@ static double condition(struct calibrate *calibrate, const void *pixels, enum el
         count = left < GROUP ? left : min_size(BLOCK, left / GROUP * GROUP);
         struct pixel_block block = {
             .pixels = (const char *)pixels + first * bytes,
+            .raw = raw ? raw + first * bytes : NULL,
             .groups = divide_up(count, GROUP),
             .dark = dark ? dark + first : NULL,
             .weight = weight ? weight + first : NULL,
@@ -212,6 +213,9 @@ static double condition(struct calibrate *calibrate, const void *pixels, enum el
         };
         /* Rare types, and a last group that the frame does not fill, go through a buffer. */
         if (!kernels_read(type, &block.format) || count < GROUP) {
+            if (block.raw)
+                block.pixels = memcpy(block.raw, block.pixels, count * bytes);
+            block.raw = NULL;
             memset(calibrate->converted, 0, GROUP * sizeof(float));
             elements_convert(calibrate->converted, ELEMENT_F32, block.pixels, type, count);
             block.pixels = calibrate->converted;
@@ -228,7 +232,7 @@ static double condition(struct calibrate *calibrate, const void *pixels, enum el
 bool calibrate_set_reference(struct calibrate *calibrate, const float *reference)
 {
     if (calibrate->kept_bits) {
-        condition(calibrate, reference, ELEMENT_F32, NULL, NULL);
+        condition(calibrate, reference, ELEMENT_F32, NULL, NULL, NULL);
         reference = calibrate->p;
     }
     float *fresh = calibrate->spare_reference;
@@ -247,14 +251,14 @@ void calibrate_set_flux(struct calibrate *calibrate, float flux)
 }
 
 enum verdict calibrate_run(struct calibrate *calibrate, const void *pixels, enum element_type type,
-                           float *x, enum route route)
+                           void *raw, float *x, enum route route)
 {
     const struct elementwise *kernels = calibrate->kernels;
     if (calibrate->identity && type == ELEMENT_F32)
-        return kernels->copy(pixels, x, calibrate->count, route) ? VERDICT_GOOD
-                                                                 : VERDICT_NOT_FINITE;
+        return kernels->copy(pixels, x, raw, calibrate->count, route) ? VERDICT_GOOD
+                                                                      : VERDICT_NOT_FINITE;
 
-    double sum = condition(calibrate, pixels, type, calibrate->dark, calibrate->weight);
+    double sum = condition(calibrate, pixels, type, raw, calibrate->dark, calibrate->weight);
     if (!calibrate->given_flux)
         calibrate->flux = sum;
     bool divides = calibrate->normalize || calibrate->given_flux;

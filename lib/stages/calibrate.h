@@ -39,9 +39,12 @@ bool calibrate_set_reference(struct calibrate *calibrate, const float *reference
 /* F, where the settings name a `flux` and do not normalize. */
 void calibrate_set_flux(struct calibrate *calibrate, float flux);
 
-/* Stores each element of x at most once. */
+/*
+ * Stores each element of x at most once. Unless `raw` is NULL it gets the pixels as they were read,
+ * whatever the verdict and whatever the camera writes meanwhile.
+ */
 enum verdict calibrate_run(struct calibrate *calibrate, const void *pixels, enum element_type type,
-                           float *x, enum route route);
+                           void *raw, float *x, enum route route);
 /* Of the last frame, without the floor. NAN where the stage has no need to sum the pixels. */
 double calibrate_flux(const struct calibrate *calibrate);
 /* x with an element for every pixel. It lasts until the next call, or as long as x. */

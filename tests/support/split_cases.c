@@ -81,7 +81,7 @@ bool problem_try_frame(struct problem *problem, struct split *split)
     for (size_t r = 0; r < problem->view.rows; r++)
         problem->y[r] = NAN;
     elementwise_for(cpu_isa_best())
-        ->copy(problem->x, split_begin(split), problem->view.columns, split_route(split));
+        ->copy(problem->x, split_begin(split), NULL, problem->view.columns, split_route(split));
     bool whole = split_finish(split, problem->y);
     split_rest(split);
     return whole;

@@ -1,7 +1,13 @@
 #include <math.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "lib/stages/calibrate.h"
+#include "tests/support/daemon.h"
 #include "tests/support/each_isa.h"
 #include "tests/support/testing.h"
 #include "tests/support/whole_path.h"
@@ -23,21 +29,24 @@ static struct calibrate *create(const struct problem *problem)
     return calibrate;
 }
 
-/* x has no room to spare, so that a sanitizer sees a store beyond it. */
+/* x and the raw pixels have no room to spare, so that a sanitizer sees a store beyond them. */
 static void run(const void *argument, float *image)
 {
     const struct problem *problem = argument;
     struct calibrate *calibrate = create(problem);
-    size_t bytes = calibrate_count(calibrate) * sizeof(float);
-    void *x[2];
+    size_t pixels = problem->setup.pixels, bytes = calibrate_count(calibrate) * sizeof(float);
+    void *x[2], *raw[2] = {[PAST_CACHE] = must_alloc(pixels, element_size(problem->type))};
     calibrate_set_flux(calibrate, 250);
     for (enum route route = INTO_CACHE; route <= PAST_CACHE; route++) {
         assert_int_equal(posix_memalign(&x[route], CACHE_LINE, bytes), 0);
-        assert_int_equal(calibrate_run(calibrate, problem->frame, problem->type, x[route], route),
-                         VERDICT_GOOD);
+        assert_int_equal(
+            calibrate_run(calibrate, problem->frame, problem->type, raw[route], x[route], route),
+            VERDICT_GOOD);
     }
     assert_memory_equal(x[PAST_CACHE], x[INTO_CACHE], bytes);
-    memcpy(image, calibrate_image(calibrate, x[INTO_CACHE]), problem->setup.pixels * sizeof *image);
+    assert_memory_equal(raw[PAST_CACHE], problem->frame, pixels * element_size(problem->type));
+    memcpy(image, calibrate_image(calibrate, x[INTO_CACHE]), pixels * sizeof *image);
+    free(raw[PAST_CACHE]);
     free(x[INTO_CACHE]);
     free(x[PAST_CACHE]);
     calibrate_free(calibrate);
@@ -131,6 +140,52 @@ static void the_flux_of_a_large_frame_is_accurate(void **state)
 
 enum { PIXELS = 77 };
 
+/* Gives how many frames had an x that their raw pixels do not explain. */
+static void count_unexplained(const void *argument, float *count)
+{
+    const struct problem *problem = argument;
+    struct calibrate *calibrate = create(problem);
+    *count = 0;
+    for (int i = 0; i < 50000; i++) {
+        float raw[PIXELS], x[PIXELS], expected[PIXELS];
+        calibrate_run(calibrate, problem->frame, problem->type, raw, x, INTO_CACHE);
+        elements_convert(expected, ELEMENT_F32, raw, problem->type, PIXELS);
+        bool differs = false;
+        for (size_t at = 0; at < PIXELS; at++)
+            differs |= x[at] != expected[at];
+        *count += differs;
+    }
+    calibrate_free(calibrate);
+}
+
+static void the_raw_pixels_are_those_used_while_the_camera_writes(void **state)
+{
+    (void)state;
+    static const enum element_type types[] = {ELEMENT_U8, ELEMENT_U16, ELEMENT_I32, ELEMENT_F32};
+    size_t bytes = PIXELS * sizeof(float);
+    void *frame = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_true(frame != MAP_FAILED);
+    pid_t camera = fork();
+    if (camera == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* Each word's low byte only, so that as floats they stay finite. */
+        for (size_t i = 0;; i++)
+            ((volatile uint8_t *)frame)[i * 4 % bytes] = (uint8_t)i;
+    }
+    assert_true(camera > 0);
+    await(*(volatile uint8_t *)frame != 0);
+    float counts[COUNT_OF(types)];
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        compute_on_each_isa(count_unexplained,
+                            &(struct problem){plain, {.pixels = PIXELS}, types[i], frame},
+                            &counts[i], 1);
+    kill(camera, SIGKILL);
+    waitpid(camera, NULL, 0);
+    munmap(frame, bytes);
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        assert_int_equal(counts[i], 0);
+}
+
 /* One verdict for each place of the bad value, as floats. */
 static void judge_each_pixel(const void *argument, float *verdicts)
 {
@@ -139,7 +194,7 @@ static void judge_each_pixel(const void *argument, float *verdicts)
     for (size_t bad = 0; bad < PIXELS; bad++) {
         float *frame = random_floats(PIXELS, 1, 2, 6), x[PIXELS];
         frame[bad] = *(const float *)problem->frame;
-        verdicts[bad] = (float)calibrate_run(calibrate, frame, ELEMENT_F32, x, INTO_CACHE);
+        verdicts[bad] = (float)calibrate_run(calibrate, frame, ELEMENT_F32, NULL, x, INTO_CACHE);
     }
     calibrate_free(calibrate);
 }
@@ -170,7 +225,7 @@ static enum verdict judge(struct calibrate_settings settings, float level, float
     float frame[4] = {level, level, level, level}, x[4];
     struct calibrate *calibrate = create(&(struct problem){settings, .setup = {.pixels = 4}});
     calibrate_set_flux(calibrate, flux);
-    enum verdict verdict = calibrate_run(calibrate, frame, ELEMENT_F32, x, INTO_CACHE);
+    enum verdict verdict = calibrate_run(calibrate, frame, ELEMENT_F32, NULL, x, INTO_CACHE);
     calibrate_free(calibrate);
     return verdict;
 }
@@ -210,6 +265,7 @@ int main(void)
         cmocka_unit_test(every_real_type_is_read),
         cmocka_unit_test(the_ends_of_16_bits_keep_their_sign),
         cmocka_unit_test(the_flux_of_a_large_frame_is_accurate),
+        cmocka_unit_test(the_raw_pixels_are_those_used_while_the_camera_writes),
         cmocka_unit_test(only_kept_pixels_must_be_finite),
         cmocka_unit_test(dark_frames_are_rejected),
         cmocka_unit_test(bad_arrays_are_named),

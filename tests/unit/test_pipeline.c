@@ -44,7 +44,7 @@ static struct pipeline *open_pipeline(const char *groups)
 /* Returns a copy of the vector, or NULL if the frame gave none. */
 static const float *run_frame(struct pipeline *pipeline, const float *frame, enum vector vector)
 {
-    pipeline_take(pipeline, frame, ELEMENT_F32);
+    pipeline_take(pipeline, frame, ELEMENT_F32, NULL);
     pipeline_compute(pipeline, 0);
     pipeline_complete(pipeline);
     size_t count = generation_count(pipeline_generation(pipeline), vector);

@@ -90,14 +90,14 @@ static void make_frame(uint64_t frame, enum element_type type, void *pixels)
         ((unsigned char *)pixels)[i] = (unsigned char)random_bits(&random);
 }
 
-/* At 1 kHz, on a clock of its own. The camera overwrites each frame as soon as it is held. */
+/* At 1 kHz, on a clock of its own. The camera overwrites each frame as soon as it is taken. */
 static void run_frames(struct rig *rig, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         double pixels[PIXELS];
         make_frame(++rig->frames, rig->type, pixels);
-        const void *held = recorder_hold(rig->recorder, rig->pipeline, pixels, rig->type);
-        pipeline_take(rig->pipeline, held, rig->type);
+        void *raw = recorder_expect(rig->recorder, rig->pipeline, rig->type);
+        pipeline_take(rig->pipeline, pixels, rig->type, raw);
         memset(pixels, 0, sizeof pixels);
         rig->now_ns += NS_PER_MS;
         struct frame_facts facts = {rig->frames,     0,
