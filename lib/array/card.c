@@ -62,7 +62,9 @@ static void put_continued(fitsfile *file, const struct fits_card *card, const ch
 
 static void put_text(fitsfile *file, const struct fits_card *card, int *status)
 {
-    char *escaped = escape(card->text ? card->text : "");
+    if (!card->text)
+        return;
+    char *escaped = escape(card->text);
     if (!escaped) {
         *status = MEMORY_ALLOCATION;
         return;

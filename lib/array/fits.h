@@ -59,7 +59,7 @@ struct fits_card {
 /*
  * Writes cards into the current HDU. Text may have any length and any bytes: since FITS allows
  * only printable ASCII, other bytes, a final space or '&', quotes and '\' are stored as \xNN. A
- * real that is not finite is stored as an undefined value.
+ * card whose text is NULL is left out. A real that is not finite is stored as an undefined value.
  */
 int fits_put_cards(struct fits *fits, const struct fits_card *cards, size_t count,
                    struct error *err);

@@ -13,9 +13,8 @@ struct header {
 
 static void put_text(struct header *header, const char *name, const char *text, const char *comment)
 {
-    if (text)
-        header->cards[header->count++] =
-            (struct fits_card){name, FITS_TEXT, .text = text, .comment = comment};
+    header->cards[header->count++] =
+        (struct fits_card){name, FITS_TEXT, .text = text, .comment = comment};
 }
 
 static void put_count(struct header *header, const char *name, size_t count, const char *comment)

@@ -45,7 +45,7 @@ static int begin_file(struct series *series, const struct entry *entry, struct e
         .loop = entry->snapshot->settings->name,
         .settings = settings,
         .fault = series->fault,
-        .storages = entry->snapshot->storages,
+        .storages = entry->snapshot->storages[0] ? entry->snapshot->storages : NULL,
         .columns = &columns,
         .every = series->every,
         .zeroed = entry->zeroed,

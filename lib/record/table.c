@@ -55,13 +55,8 @@ static int write_primary(struct fits *fits, const struct table_header *header, s
         {"FAULT", FITS_TEXT, .text = header->fault},
         {"STORAGE", FITS_TEXT, .text = header->storages},
     };
-    if (fits_check(fits, status, err) < 0)
+    if (fits_check(fits, status, err) < 0 || fits_put_cards(fits, cards, COUNT_OF(cards), err) < 0)
         return -1;
-    for (const struct fits_card *card = cards; card < cards + COUNT_OF(cards); card++) {
-        bool empty = card->type == FITS_TEXT && !(card->text && *card->text);
-        if (!empty && fits_put_cards(fits, card, 1, err) < 0)
-            return -1;
-    }
     if (header->state)
         fits_write_img(fits->file, TFLOAT, 1, size, (float *)header->state, &status);
     return fits_check(fits, status, err);

@@ -205,7 +205,7 @@ static void any_text_comes_back_from_a_header(void **state)
     (void)state;
     enum { CARDS = 300 };
     struct random random = {5};
-    struct fits_card cards[CARDS];
+    struct fits_card cards[CARDS + 1] = {[CARDS] = {"ABSENT", FITS_TEXT, .text = NULL}};
     for (size_t i = 0; i < CARDS; i++) {
         static const char letters[] = "''''&& /=\\x41é\n";
         char *text = textf("%*s", (int)i, "");
@@ -215,7 +215,7 @@ static void any_text_comes_back_from_a_header(void **state)
                                       .text = text, .comment = i % 5 ? NULL : "a comment"};
     }
     struct array array = ramp(shape_1d(1), ELEMENT_F32);
-    must_save(&array, "a.fits", &(struct array_saving){.cards = cards, .card_count = CARDS});
+    must_save(&array, "a.fits", &(struct array_saving){.cards = cards, .card_count = CARDS + 1});
     array_free(&array);
     struct fits fits;
     assert_int_equal(fits_open_path(&fits, "a.fits", NULL), 0);
