@@ -8,6 +8,7 @@ struct pipeline {
     struct generation *generation;
     const struct elementwise *kernels;
     struct split *splits[MULTIPLIES];
+    char storages[STORAGES_SIZE];
     struct guard guard;
 
     /* The frame under way. */

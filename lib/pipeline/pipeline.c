@@ -79,6 +79,21 @@ static int load_matrices(struct pipeline *pipeline, struct generation *generatio
     return 0;
 }
 
+static void note_storages(struct pipeline *pipeline)
+{
+    size_t count = 0;
+    bool chosen = false;
+    for (enum multiply multiply = 0; multiply < MULTIPLIES; multiply++) {
+        const struct split *split = pipeline->splits[multiply];
+        for (size_t i = 0; split && i < split_band_count(split); i++) {
+            enum storage storage = split_band_status(split, i).storage;
+            chosen |= storage != STORAGE_FIXED;
+            pipeline->storages[count++] = (char)storage;
+        }
+    }
+    pipeline->storages[chosen ? count : 0] = '\0';
+}
+
 static void close_devices(struct pipeline *pipeline, struct generation *generation)
 {
     for (enum multiply multiply = 0; multiply < MULTIPLIES; multiply++)
@@ -126,6 +141,7 @@ struct pipeline *pipeline_open(struct generation *generation, const struct pipel
         free_buffers(pipeline);
         return NULL;
     }
+    note_storages(pipeline);
     return pipeline;
 }
 
@@ -169,17 +185,7 @@ const struct split *pipeline_split(const struct pipeline *pipeline, enum multipl
 
 void pipeline_storages(const struct pipeline *pipeline, char storages[STORAGES_SIZE])
 {
-    size_t count = 0;
-    bool chosen = false;
-    for (enum multiply multiply = 0; multiply < MULTIPLIES; multiply++) {
-        const struct split *split = pipeline->splits[multiply];
-        for (size_t i = 0; split && i < split_band_count(split); i++) {
-            enum storage storage = split_band_status(split, i).storage;
-            chosen |= storage != STORAGE_FIXED;
-            storages[count++] = (char)storage;
-        }
-    }
-    storages[chosen ? count : 0] = '\0';
+    memcpy(storages, pipeline->storages, STORAGES_SIZE);
 }
 
 void pipeline_plan_storages(struct pipeline_plan *plan, const char *storages)
@@ -192,7 +198,7 @@ void pipeline_plan_storages(struct pipeline_plan *plan, const char *storages)
     for (struct split_plan *split = plan->splits; split < plan->splits + MULTIPLIES; split++)
         for (size_t i = 0; i < split->band_count; i++, storages++)
             if (*storages == STORAGE_ROWS || *storages == STORAGE_COLUMNS)
-                split->bands[i].storage = (enum storage) * storages;
+                split->bands[i].storage = (enum storage)storages[0];
 }
 
 struct generation *pipeline_generation(const struct pipeline *pipeline)

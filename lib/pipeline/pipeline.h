@@ -43,8 +43,7 @@ int pipeline_prepare(struct pipeline *pipeline, struct generation *next, struct 
 /* Any thread. NULL where the stage is absent. */
 const struct split *pipeline_split(const struct pipeline *pipeline, enum multiply multiply);
 
-/* An enum storage for each device, stage after stage, as a text. It is empty if none had a choice.
- */
+/* An enum storage for each device, stage after stage, as a text; empty if none had a choice. */
 enum { STORAGES_SIZE = MULTIPLIES * DEVICES_MAX + 1 };
 /* Any thread. */
 void pipeline_storages(const struct pipeline *pipeline, char storages[STORAGES_SIZE]);
@@ -53,7 +52,8 @@ void pipeline_plan_storages(struct pipeline_plan *plan, const char *storages);
 
 /* Lead thread. None of these allocates, logs or locks. */
 
-/* Call it first, on the lead thread itself, which it makes flush denormals. Starts the devices, and
+/*
+ * Call it first, on the lead thread itself, which it makes flush denormals. Starts the devices, and
  * leaves no trace in the state.
  */
 void pipeline_warm_up(struct pipeline *pipeline);

@@ -46,8 +46,7 @@ static void the_resident_engine_replays_exactly_there_and_on_the_cpu(void **stat
     expect_status(run_aortc("replay", "t", "--device", "cpu"), 0);
 }
 
-/* The STORAGE card of the first file of frames, which is first set to `change` unless that is NULL.
- */
+/* The STORAGE card of the first file of frames, once set to `change` unless that is NULL. */
 static const char *storages_in(const char *folder, const char *change)
 {
     struct fits fits;
