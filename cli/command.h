@@ -43,7 +43,8 @@ struct command {
     const struct flag *flags;
     const void *defaults; /* the options before any flag */
     size_t options_size;
-    /* Returns 0, or -1 with `err` set, or an exit status for which nothing more is to be printed.
+    /*
+     * Returns 0, or -1 with `err` set, or an exit status for which nothing more is to be printed.
      */
     int (*run)(const struct invocation *call, struct error *err);
     const struct command *const *subcommands; /* in place of `run`; ends with NULL */

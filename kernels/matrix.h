@@ -1,4 +1,5 @@
-/* A matrix as the caller holds it, and the one order in which every engine but cuBLAS sums a row.
+/*
+ * A matrix as the caller holds it, and the one order in which every engine but cuBLAS sums a row.
  */
 #ifndef KERNELS_MATRIX_H
 #define KERNELS_MATRIX_H

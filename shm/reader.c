@@ -7,7 +7,8 @@
 #include "shm/claim.h"
 #include "shm/mapping.h"
 
-/* Some writers post before they count, and then no second post comes: spin, then nap ever longer.
+/*
+ * Some writers post before they count, and then no second post comes: spin, then nap ever longer.
  */
 #define AFTER_POST_SPIN_NS (20 * NS_PER_US)
 #define FIRST_NAP_NS (50 * NS_PER_US)

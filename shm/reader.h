@@ -77,7 +77,8 @@ int reader_semaphore(const struct reader *reader);
 enum reader_result reader_wait(struct reader *reader, int64_t deadline_ns, const atomic_bool *stop,
                                struct frame *frame);
 
-/* Call it once per frame, after the last use of the pixels. If false, the frame counts as missed.
+/*
+ * Call it once per frame, after the last use of the pixels. If false, the frame counts as missed.
  */
 bool reader_intact(struct reader *reader, const struct frame *frame);
 

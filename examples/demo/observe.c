@@ -1,4 +1,5 @@
-/* The demo's eyes: it reads the streams that `run` sets up, in the directory that holds its files.
+/*
+ * The demo's eyes: it reads the streams that `run` sets up, in the directory that holds its files.
  */
 #include <inttypes.h>
 #include <math.h>

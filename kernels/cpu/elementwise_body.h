@@ -323,7 +323,8 @@ TARGET static void column_moments(const float *pixels, size_t stride, size_t row
     }
 }
 
-/* Each pixel sinks through the sorted `ranking` with no branch, since every lane ranks another set.
+/*
+ * Each pixel sinks through the sorted `ranking` with no branch, since every lane ranks another set.
  */
 INLINE lanes rank_values(const float *sets, size_t size, size_t wanted, float *ranking)
 {

@@ -26,7 +26,8 @@ struct kdtree_search {
 struct kdtree *kdtree_create(size_t samples, size_t dimensions);
 void kdtree_destroy(struct kdtree *tree);
 
-/* `values` is [dimension][sample]. `sorted` is [dimension][rank], the samples in ascending order.
+/*
+ * `values` is [dimension][sample]. `sorted` is [dimension][rank], the samples in ascending order.
  */
 void kdtree_build(struct kdtree *tree, const double *values, const uint32_t *sorted);
 

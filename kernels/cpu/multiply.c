@@ -97,7 +97,8 @@ void cpu_matrix_free(struct cpu_matrix *matrix)
     free(matrix);
 }
 
-/* Strips are spread evenly over the panels, since a panel of one strip takes as long as one of two.
+/*
+ * Strips are spread evenly over the panels, since a panel of one strip takes as long as one of two.
  */
 static void multiply_part(const struct cpu_matrix *matrix, size_t part, size_t parts,
                           const float *x, float *y)

@@ -41,7 +41,8 @@ static double time_once(const struct product *product, struct random *random)
 static double median_time(const struct product *product)
 {
     enum { FEWEST = 5, MOST = 501 };
-    /* A longer pause would let OpenBLAS's threads fall asleep, which is not OpenBLAS at its best.
+    /*
+     * A longer pause would let OpenBLAS's threads fall asleep, which is not OpenBLAS at its best.
      */
     int64_t period = product->period_ns < NS_PER_MS ? product->period_ns : NS_PER_MS;
     double times[MOST];

@@ -5,7 +5,8 @@
 #include "lib/bench/seats.h"
 #include "lib/bench/workload.h"
 
-/* Where either is 0, the trial chooses it from how fast the loop turns out to be, and fills it in.
+/*
+ * Where either is 0, the trial chooses it from how fast the loop turns out to be, and fills it in.
  */
 struct pace {
     size_t frames;

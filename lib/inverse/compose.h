@@ -4,7 +4,8 @@
 
 #include "lib/inverse/dense.h"
 
-/* scale·left·right, transposed as `how` says. Its slices are like those of an untransposed `left`.
+/*
+ * scale·left·right, transposed as `how` says. Its slices are like those of an untransposed `left`.
  */
 int compose_product(struct array *product, const struct array *left, const struct array *right,
                     unsigned how, double scale, struct error *err);

@@ -37,7 +37,8 @@ struct inverter *inverter_open(const struct inverse_settings *settings, struct e
 /* NULL is allowed. */
 void inverter_close(struct inverter *inverter);
 
-/* Takes its own copy of `a`. Refuses one that is all zero, or not finite where the masks keep it.
+/*
+ * Takes its own copy of `a`. Refuses one that is all zero, or not finite where the masks keep it.
  */
 const struct spectrum *inverter_decompose(struct inverter *inverter, const struct array *a,
                                           struct error *err);

@@ -68,7 +68,8 @@ static double future_of(const struct fit *fit, size_t t, size_t mode)
     return fraction > 0 ? (1 - fraction) * before[0] + fraction * before[fit->modes] : before[0];
 }
 
-/* Fills `history` and `future` for the group that begins at `first`. Whether any history is not 0.
+/*
+ * Fills `history` and `future` for the group that begins at `first`. Whether any history is not 0.
  */
 static bool tabulate(struct fit *fit, size_t first, struct times times)
 {

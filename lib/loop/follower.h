@@ -13,7 +13,8 @@ struct follower {
     } sources[SOURCES];
 };
 
-/* The set of sources that have had a whole update since the last call, or since they were loaded.
+/*
+ * The set of sources that have had a whole update since the last call, or since they were loaded.
  */
 unsigned follower_poll(struct follower *follower, const struct generation *generation);
 void follower_close(struct follower *follower);

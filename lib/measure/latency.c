@@ -34,7 +34,8 @@ static int next_level(struct trial *trial, uint64_t *age, struct error *err)
     return 0;
 }
 
-/* Long holds, so that a delay beyond the window shows up as such. It ends with the mirror pushed.
+/*
+ * Long holds, so that a delay beyond the window shows up as such. It ends with the mirror pushed.
  */
 static int learn_signal(struct trial *trial, struct error *err)
 {

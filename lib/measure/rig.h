@@ -23,7 +23,8 @@ void rig_close(struct rig *rig);
 struct shape rig_sensor_shape(const struct rig *rig);
 struct shape rig_mirror_shape(const struct rig *rig);
 
-/* Comes before any move. Fails if anything else writes the mirror; keeps loops from closing on it.
+/*
+ * Comes before any move. Fails if anything else writes the mirror; keeps loops from closing on it.
  */
 int rig_take_mirror(struct rig *rig, struct error *err);
 /* Frames a second, as seen while taking the mirror. */

@@ -79,7 +79,8 @@ static void report(const void *context, double share)
                   scan->lags * PROGRESS_STEPS);
 }
 
-/* The digamma terms in fixed point, as fine as lets 2N of them, each below 32, add up in 63 bits.
+/*
+ * The digamma terms in fixed point, as fine as lets 2N of them, each below 32, add up in 63 bits.
  */
 struct terms {
     int64_t *table;

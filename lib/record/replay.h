@@ -30,7 +30,8 @@ struct replay_result {
 /* Whether it computes something else than the loop did, so that differences are to be expected. */
 bool replay_is_trial(const struct replay_options *options);
 
-/* Shows progress, and fails once interrupt_requested(). The output is written whole or not at all.
+/*
+ * Shows progress, and fails once interrupt_requested(). The output is written whole or not at all.
  */
 int replay_run(const char *path, const struct replay_options *options, struct replay_result *result,
                struct error *err);

@@ -24,7 +24,8 @@ struct pacer;
 struct pacer *pacer_open(struct stream *mirror, const struct pacing *pacing, struct error *err);
 void pacer_close(struct pacer *pacer);
 
-/* Call it after publishing each frame, with its atime. Updates `command` if the mirror was written.
+/*
+ * Call it after publishing each frame, with its atime. Updates `command` if the mirror was written.
  */
 enum answer pacer_wait(struct pacer *pacer, struct timespec atime, float *command);
 

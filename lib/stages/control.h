@@ -51,7 +51,8 @@ size_t control_saturated(const struct control *control);
 /* Carries on from another controller of as many modes. */
 void control_inherit(struct control *control, const struct control *from);
 
-/* The state: the integrator, then past commands, then past pseudo-open-loop vectors, newest first.
+/*
+ * The state: the integrator, then past commands, then past pseudo-open-loop vectors, newest first.
  */
 size_t control_state_size(const struct control *control);
 void control_save(const struct control *control, float *state);

@@ -41,7 +41,8 @@ static struct client *clients_end(struct steer_server *server)
     return server->clients + STEER_CLIENTS_MAX;
 }
 
-/* Only a client that is reading or writing is watched, so one that hangs up cannot spin the poll.
+/*
+ * Only a client that is reading or writing is watched, so one that hangs up cannot spin the poll.
  */
 static void enter(struct client *client, enum phase phase)
 {

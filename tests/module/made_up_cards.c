@@ -1,4 +1,5 @@
-/* Stands in for the CUDA module, so that planning can be tested without a card. It cannot compute.
+/*
+ * Stands in for the CUDA module, so that planning can be tested without a card. It cannot compute.
  */
 #include "base/memory.h"
 #include "kernels/backend.h"

@@ -24,7 +24,8 @@ static struct fault_loop loop_with_memory(const char *calibrate)
         .groups = textf("statistics = { averages = true; trace = 4; }; %s", calibrate)});
 }
 
-/* Requires every value of every output to be normal or zero. Returns a sum that tells them apart.
+/*
+ * Requires every value of every output to be normal or zero. Returns a sum that tells them apart.
  */
 static uint64_t inspect_outputs(void)
 {

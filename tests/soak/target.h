@@ -30,7 +30,8 @@ struct footprint {
 /* Returns once it is ready, on matrix 0 and with no camera yet. Stop it after a failure too. */
 int target_start(struct target *target, const struct target_settings *settings,
                  const struct deck *deck, struct error *err);
-/* Fails unless the daemon ends cleanly. With `show_log`, or then, its log goes to standard error.
+/*
+ * Fails unless the daemon ends cleanly. With `show_log`, or then, its log goes to standard error.
  */
 int target_stop(struct target *target, bool show_log, struct error *err);
 

@@ -29,7 +29,8 @@ void deck_free(struct deck *deck);
 /* The frame that a camera is to publish as its update number `count`. */
 const float *deck_frame(const struct deck *deck, uint64_t count);
 
-/* Judges the output made from that frame. If it is right, `matrix` becomes the one that was used.
+/*
+ * Judges the output made from that frame. If it is right, `matrix` becomes the one that was used.
  */
 enum finding deck_judge(const struct deck *deck, uint64_t count, const float *output,
                         size_t *matrix);

@@ -202,7 +202,8 @@ static size_t check_one(struct inverse_settings settings, const struct array *a)
 
 void check_inverse_shapes(struct inverse_settings settings, double tolerance)
 {
-    /* One inverter takes them all, so its buffers are reused, and the last two need several bands.
+    /*
+     * One inverter takes them all, so its buffers are reused, and the last two need several bands.
      */
     static const size_t cases[][3] = {
         {1, 1, 1},    {7, 1, 1},    {1, 7, 1},    {131, 37, 37}, {37, 131, 37},  {53, 53, 53},

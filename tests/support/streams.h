@@ -1,4 +1,5 @@
-/* Streams and arrays for tests, in the default directory. Each fails the test instead of failing.
+/*
+ * Streams and arrays for tests, in the default directory. Each fails the test instead of failing.
  */
 #ifndef TESTS_SUPPORT_STREAMS_H
 #define TESTS_SUPPORT_STREAMS_H
