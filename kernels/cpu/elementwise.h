@@ -60,9 +60,7 @@ enum route { INTO_CACHE, PAST_CACHE };
 
 /* Those that return bool say whether all they computed was finite, before any clipping. */
 struct elementwise {
-    /* These three store each of exactly `count` elements once. */
-
-    /* `raw` gets the same as x, through the cache, unless it is NULL. */
+    /* These three store each of exactly `count` elements once. `raw` is as in a pixel_block. */
     bool (*copy)(const float *source, float *x, float *raw, size_t count, enum route route);
     /* x = p·factor − reference, where `reference` may be NULL. */
     bool (*scale)(const float *p, float factor, const float *reference, float *x, size_t count,

@@ -22,11 +22,17 @@
  * A camera's frame lies in another core's cache, so ask for it well ahead. More requests can be
  * under way into the L2 cache than into the L1.
  */
-enum { PREFETCH_BYTES = 4096, INTO_L2 = 2 };
+enum { PREFETCH_BYTES = 4096, STORE_PREFETCH_BYTES = 1024, INTO_L2 = 2, INTO_L1 = 3 };
 
 INLINE void prefetch_ahead(const void *address)
 {
     __builtin_prefetch((const void *)((uintptr_t)address + PREFETCH_BYTES), 0, INTO_L2);
+}
+
+/* Stores that go to two arrays by turns would wait, line by line, for the L2 cache. */
+INLINE void prefetch_for_stores(void *address)
+{
+    __builtin_prefetch((const void *)((uintptr_t)address + STORE_PREFETCH_BYTES), 1, INTO_L1);
 }
 
 INLINE void store_by(enum route route, float *address, lanes v)
@@ -57,9 +63,12 @@ INLINE lanes load_pixels(const void *pixels, void *raw, enum pixel_format format
 {
     size_t bytes = format == PIXEL_FLOAT32 ? 4 : format == PIXEL_UINT8 ? 1 : 2;
     const void *address = (const char *)pixels + i * bytes;
-    if (i * bytes % CACHE_LINE == 0)
+    bool begins_line = i * bytes % CACHE_LINE == 0;
+    if (begins_line)
         prefetch_ahead(address);
     if (raw) {
+        if (begins_line)
+            prefetch_for_stores((char *)raw + i * bytes);
         copy_lanes((char *)raw + i * bytes, address, bytes);
         address = (char *)raw + i * bytes;
     }
@@ -70,7 +79,7 @@ INLINE lanes load_pixels(const void *pixels, void *raw, enum pixel_format format
     return format == PIXEL_UINT8 ? load_uint8(address) : load(address);
 }
 
-TARGET static bool copy(const float *source, float *x, float *raw, size_t count, enum route route)
+INLINE bool copy_keeping(const float *source, float *x, float *raw, size_t count, enum route route)
 {
     marks seen = no_marks();
     size_t i = 0;
@@ -91,6 +100,12 @@ TARGET static bool copy(const float *source, float *x, float *raw, size_t count,
     if (route == PAST_CACHE)
         drain();
     return finite;
+}
+
+TARGET static bool copy(const float *source, float *x, float *raw, size_t count, enum route route)
+{
+    return raw ? copy_keeping(source, x, raw, count, route)
+               : copy_keeping(source, x, NULL, count, route);
 }
 
 INLINE bool scale_less(const float *p, float factor, const float *reference, float *x, size_t count,
@@ -155,6 +170,8 @@ INLINE size_t condition_variant(struct variant variant, struct pixel_block block
             size_t i = group * GROUP + part * LANES;
             uint32_t bits = (kept >> (part * LANES)) & ((1U << LANES) - 1);
             lanes v = load_pixels(block.pixels, block.raw, variant.format, i);
+            if (block.raw && i * sizeof *p % CACHE_LINE == 0)
+                prefetch_for_stores(p + stored);
             if (variant.dark)
                 v -= load(block.dark + i);
             if (variant.weight)
