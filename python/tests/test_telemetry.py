@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -43,6 +45,15 @@ def test_a_recording_is_joined_across_its_files(folder, dtype):
     assert "input" not in Telemetry.load("telemetry", ["control"])
     with pytest.raises(aortc.InputError, match="no project"):
         Telemetry.load("telemetry", ["project"])
+
+
+def test_a_stored_recording_of_format_1_still_loads():
+    telemetry = Telemetry.load(Path(__file__).parents[2] / "tests/data/format-1")
+    assert telemetry["frame"].tolist() == list(range(13, 25))
+    assert telemetry["generation"].tolist() == [2] * 4 + [3] * 4 + [4] * 4
+    assert telemetry["input"].shape == (12, 32, 32)
+    assert telemetry["input"].sum() == 1804752
+    assert np.sqrt(np.mean(telemetry["control"] ** 2)) == pytest.approx(0.3428456)
 
 
 def test_what_is_not_telemetry_is_refused(folder):

@@ -397,6 +397,12 @@ static void mutual_information_reads_it_by_frame_number(void **state)
                     "record.stages");
 }
 
+static void a_stored_recording_of_format_1_still_replays(void **state)
+{
+    (void)state;
+    assert_int_equal(expect_exact_replay(source_path("tests/data/format-1")), 12);
+}
+
 static void refuses_damaged_and_newer_files(void **state)
 {
     (void)state;
@@ -434,6 +440,7 @@ int main(int argc, char **argv)
         scratch_test(replays_across_a_lost_device),
         scratch_test(replays_in_memory_that_does_not_grow),
         scratch_test(mutual_information_reads_it_by_frame_number),
+        scratch_test(a_stored_recording_of_format_1_still_replays),
         scratch_test(refuses_damaged_and_newer_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
