@@ -249,12 +249,13 @@ static int write_header(struct fits *fits, struct shape shape, enum element_type
     fits_write_date(fits->file, &status);
     if (fits_check(fits, status, err) < 0)
         return -1;
+    const char *foreign_type = stored_type(type) == type ? NULL : element_name(type);
     const struct fits_card cards[] = {
         {"CREATOR", FITS_TEXT, .text = "aortc " AORTC_VERSION},
         {"AORTCFMT", FITS_INTEGER, .integer = FITS_ARRAY_FORMAT, .comment = "format version"},
-        {TYPE_CARD, FITS_TEXT, .text = element_name(type), .comment = "element type"},
+        {TYPE_CARD, FITS_TEXT, .text = foreign_type, .comment = "element type"},
     };
-    return fits_put_cards(fits, cards, COUNT_OF(cards) - (stored_type(type) == type), err);
+    return fits_put_cards(fits, cards, COUNT_OF(cards), err);
 }
 
 int image_write(struct fits *fits, const struct array *array, enum element_type type,
