@@ -1,11 +1,10 @@
 #include <math.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/memory.h"
+#include "lib/bench/subject.h"
 #include "lib/stages/calibrate.h"
 #include "tests/support/daemon.h"
 #include "tests/support/each_isa.h"
@@ -165,14 +164,14 @@ static void the_raw_pixels_are_those_used_while_the_camera_writes(void **state)
     size_t bytes = PIXELS * sizeof(float);
     void *frame = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(frame != MAP_FAILED);
-    pid_t camera = fork();
+    struct error err;
+    pid_t camera = child_fork(&err);
     if (camera == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
         /* Each word's low byte only, so that as floats they stay finite. */
         for (size_t i = 0;; i++)
             ((volatile uint8_t *)frame)[i * 4 % bytes] = (uint8_t)i;
     }
-    assert_true(camera > 0);
+    assert_ok(camera > 0, err);
     await(*(volatile uint8_t *)frame != 0);
     float counts[COUNT_OF(types)];
     for (size_t i = 0; i < COUNT_OF(types); i++)
