@@ -18,5 +18,5 @@ endif
 
 # 200,000 frames through kills, hangs, partitions and packet loss, in network namespaces.
 .PHONY: soak-remote
-soak-remote: all $(BUILD)/tests/scenario/test_remote_faults
-	@AORTC_REMOTE_FRAMES=200000 $(BUILD)/tests/scenario/test_remote_faults
+soak-remote: all $(BUILD)/tests/scenario/remote/test_remote_faults
+	@AORTC_REMOTE_FRAMES=200000 $(BUILD)/tests/scenario/remote/test_remote_faults

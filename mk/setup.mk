@@ -18,4 +18,4 @@ $(BUILD)/gen/can-%:
 
 $(call objects,$(CORE_SOURCES) $(DAEMON_SOURCES) $(TOOL_SOURCES) $(CLI_SOURCES) $(CUDA_SOURCES) \
     $(CUDA_HOST_SOURCES)): | $(BUILD)/gen/can-build
-$(call objects,$(wildcard tests/*/test_*.c tests/support/*.c)): | $(BUILD)/gen/can-test
+$(call objects,$(wildcard tests/*/test_*.c tests/*/*/test_*.c tests/support/*.c)): | $(BUILD)/gen/can-test

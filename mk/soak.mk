@@ -17,10 +17,10 @@ $(SOAK_PROGRAM): $(call objects,$(wildcard tests/soak/*.c) tests/support/test_ve
 
 test-programs: $(SOAK_PROGRAM)
 
-RANDOM_OPERATION := $(BUILD)/tests/scenario/test_random_operation
+RANDOM_OPERATION := $(BUILD)/tests/scenario/mirror/test_random_operation
 SOAK_MIRROR_NEEDS := all $(RANDOM_OPERATION) $(BUILD)/tests/module/made_up_cards.so
 SOAK_MIRROR = AORTC_RANDOM_FRAMES=10000000 AORTC_RANDOM_SEED=$(or $(SEED),1) $(RANDOM_OPERATION)
-RANDOM_SETS := $(BUILD)/tests/scenario/test_random_sets
+RANDOM_SETS := $(BUILD)/tests/scenario/sensor/test_random_sets
 SOAK_SETS = AORTC_SETS=1000000 $(RANDOM_SETS)
 SOAK_SLICES = $(SOAK_PROGRAM) run --slices 8 $(SOAK)
 

@@ -1,6 +1,6 @@
-# tests/KIND/test_NAME.c becomes $(BUILD)/tests/KIND/test_NAME. TESTS=regex picks some.
+# Each tests/.../test_NAME.c becomes a program of that path under $(BUILD). TESTS=regex picks some.
 
-TEST_SOURCES := $(wildcard tests/unit/test_*.c tests/scenario/test_*.c tests/gpu/test_*.c)
+TEST_SOURCES := $(wildcard tests/unit/test_*.c tests/scenario/*/test_*.c tests/gpu/test_*.c)
 TEST_SUPPORT := $(BUILD)/libtestsupport.a
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(TEST_SOURCES))
 CHOSEN_TESTS := $(shell printf '%s\n' $(TEST_PROGRAMS) | grep -E '$(or $(TESTS),.)')

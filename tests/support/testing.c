@@ -124,7 +124,10 @@ const char *build_path(const char *name)
     char self[PATH_MAX];
     if (!realpath("/proc/self/exe", self))
         fail_because("cannot find the test program");
-    return textf("%s/%s", dirname(dirname(dirname(self))), name);
+    char *folder = dirname(self);
+    while (strcmp(strrchr(folder, '/'), "/tests") != 0 && strchr(folder + 1, '/'))
+        folder = dirname(folder);
+    return textf("%s/%s", dirname(folder), name);
 }
 
 const char *source_path(const char *name)

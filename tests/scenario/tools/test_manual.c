@@ -45,7 +45,8 @@ static void tutorial_closes_the_loop(void **state)
 static const char *all_test_sources(void)
 {
     glob_t files;
-    assert_int_equal(glob(textf("%s/*/test_*.c", source_path("tests")), 0, NULL, &files), 0);
+    assert_int_equal(
+        glob(textf("%s/{*,*/*}/test_*.c", source_path("tests")), GLOB_BRACE, NULL, &files), 0);
     const char *sources = "";
     for (size_t i = 0; i < files.gl_pathc; i++) {
         const char *list = strstr(read_text(files.gl_pathv[i]), "int main(");

@@ -64,7 +64,7 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
 }
 #endif
 
-static const char *const program = "tests/scenario/test_real_time_threads";
+static const char *const program = "tests/scenario/daemon/test_real_time_threads";
 
 static void skip_if_unwrapped(void)
 {
