@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/version.h"
 #include "cli/command.h"
 #include "lib/device/card_device.h"
 #include "lib/record/replay.h"
@@ -40,19 +41,6 @@ static double error_of(const struct stage_comparison *stage)
     return stage->error_squares == 0 ? 0 : sqrt(stage->error_squares / stage->recorded_squares);
 }
 
-static json_t *corrections_json(const struct replay_result *result)
-{
-    json_t *all = json_object();
-    for (enum correction i = 0; i < CORRECTIONS; i++)
-        if (result->corrected[i].frames > 0)
-            json_object_set_new(all, correction_name(i),
-                                json_pack("{s:I, s:I, s:s}", "frames",
-                                          (json_int_t)result->corrected[i].frames, "first",
-                                          (json_int_t)result->corrected[i].first, "text",
-                                          correction_text(i)));
-    return all;
-}
-
 static int print_json(const struct replay_result *result, struct error *err)
 {
     json_t *stages = json_object();
@@ -74,7 +62,7 @@ static int print_json(const struct replay_result *result, struct error *err)
                                 "different", (json_int_t)result->different, "other_outcome",
                                 (json_int_t)result->unlike, "first_different", first, "damage",
                                 json_text(result->damage.kind ? result->damage.text : NULL),
-                                "corrections", corrections_json(result), "stages", stages),
+                                "recorded_by", json_text(result->recorded_by), "stages", stages),
                       err);
 }
 
@@ -101,26 +89,20 @@ static void print_text(const struct replay_result *result, bool compared)
     }
     if (result->unlike > 0)
         printf("Frames with another verdict or loop state: %" PRIu64 "\n", result->unlike);
-    for (enum correction i = 0; i < CORRECTIONS; i++)
-        if (result->corrected[i].frames > 0)
-            printf("Frames that differ through a correction, from frame %" PRId64 " on: %" PRIu64
-                   " (%s)\n",
-                   result->corrected[i].first, result->corrected[i].frames, correction_text(i));
     if (result->different == 0)
         puts("The replay equals the recording, bit for bit.");
 }
 
 static int fail_different(const struct replay_result *result, struct error *err)
 {
-    const char *correction = NULL;
-    for (enum correction i = 0; i < CORRECTIONS; i++)
-        if (result->corrected[i].frames > 0 &&
-            result->corrected[i].first == result->first_different)
-            correction = correction_text(i);
+    bool other_release = strcmp(result->recorded_by, "aortc " AORTC_VERSION) != 0;
     return fail_runtime(
-        err, "the replay differs from the recording, first at frame %" PRId64 "%s%s",
-        result->first_different, correction ? ", through a correction since it was made: " : "",
-        correction ? correction : "");
+        err,
+        "the replay differs from the recording, first at frame %" PRId64 ", which %s recorded%s",
+        result->first_different, result->recorded_by,
+        other_release ? "; this is aortc " AORTC_VERSION
+                        ", and CHANGELOG.md lists the results that have been corrected"
+                      : "");
 }
 
 static int run(const struct invocation *call, struct error *err)

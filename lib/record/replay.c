@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "kernels/cpu/isa.h"
-#include "lib/record/draft.h"
 #include "lib/record/load_generation.h"
+#include "lib/record/replay_output.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/progress.h"
 
@@ -14,17 +14,12 @@ struct replay {
     const struct replay_options *options;
     struct replay_result *result;
     struct pipeline *pipeline;
-    struct draft *draft; /* or NULL */
-    fenv_t loading;      /* the daemon builds generations on a thread that keeps denormals */
-    int64_t generation;  /* the number of the one in the pipeline */
-    bool follows;        /* the pipeline's state is that after the record before */
+    struct replay_output *output; /* or NULL */
+    fenv_t loading;     /* the daemon builds generations on a thread that keeps denormals */
+    int64_t generation; /* the number of the one in the pipeline */
+    bool follows;       /* the pipeline's state is that after the record before */
     uint64_t next_sequence, unseen;
     bool was_closed; /* in the record before */
-
-    /* For format 1, since a recorded state was taken. */
-    struct correction_clues clues;
-    bool diverged;
-    enum correction cause; /* of that */
 };
 
 bool replay_is_trial(const struct replay_options *options)
@@ -151,8 +146,6 @@ static int set_state(struct replay *replay, const struct telemetry_record *recor
     if (state_fits(generation, record) && !(trial && replay->follows)) {
         if (restore(replay->pipeline, record, err) < 0)
             return -1;
-        replay->clues = (struct correction_clues){0};
-        replay->diverged = false;
         replay->unseen = 0;
         replay->was_closed = pipeline_open_reason(replay->pipeline) == OPEN_NOT;
     } else if (!trial && (record->state || record->row == 0)) {
@@ -190,7 +183,7 @@ static int begin(struct replay *replay, const struct telemetry_record *first, st
         set_state(replay, first, err) < 0)
         return -1;
     follow_steering(replay, first);
-    return replay->draft ? draft_begin(replay->draft, replay->pipeline, first, err) : 0;
+    return replay->output ? replay_output_begin(replay->output, replay->pipeline, first, err) : 0;
 }
 
 static void feed_samples(struct generation *generation, const struct telemetry_record *record)
@@ -223,27 +216,8 @@ static bool compare_vector(struct stage_comparison *stage, const void *recorded_
     return different;
 }
 
-/* Once a frame has differed, the state carries that on, so later ones have the same cause. */
-static int find_cause(struct replay *replay, const struct telemetry_record *record, bool different,
-                      struct difference difference, struct error *err)
-{
-    if (record->file->version > 1 || replay_is_trial(replay->options))
-        return 0;
-    if (!replay->diverged) {
-        if (correction_note(&replay->clues, replay->pipeline, record, err) < 0)
-            return -1;
-        replay->diverged = different;
-        if (different)
-            replay->cause = correction_find(&replay->clues, replay->pipeline, record, difference);
-    }
-    if (different && replay->cause != CORRECTIONS &&
-        replay->result->corrected[replay->cause].frames++ == 0)
-        replay->result->corrected[replay->cause].first = record->fields[FIELD_FRAME];
-    return 0;
-}
-
-static int compare(struct replay *replay, const struct telemetry_record *record,
-                   enum verdict verdict, struct error *err)
+static void compare(struct replay *replay, const struct telemetry_record *record,
+                    enum verdict verdict)
 {
     struct replay_result *result = replay->result;
     const struct generation *generation = pipeline_generation(replay->pipeline);
@@ -251,24 +225,21 @@ static int compare(struct replay *replay, const struct telemetry_record *record,
                      (pipeline_open_reason(replay->pipeline) == OPEN_NOT) !=
                          (record->fields[FIELD_REASON] == OPEN_NOT);
     result->unlike += different;
-    struct difference difference = {.verdict = verdict};
     for (size_t i = 0; i < generation->vector_count; i++) {
         const struct vector *vector = &generation->vectors[i];
         size_t count;
         const void *recorded = telemetry_values(record, vector->name, &count);
         const float *replayed =
             recorded && count == shape_count(vector->shape) ? vector_values(vector) : NULL;
-        if (!replayed || !compare_vector(&result->stages[i], recorded, replayed, count))
-            continue;
-        different = true;
-        difference.measured |= vector <= generation->measured;
-        difference.controlled |= vector->stage == generation->controller;
-        difference.projected |= vector->stage->type->group.scope == SCOPE_MIRROR;
+        if (replayed)
+            different |= compare_vector(&result->stages[i], recorded, replayed, count);
     }
+    /* A folder may hold files of several releases, so the first difference names its own. */
+    if (result->different == 0)
+        memcpy(result->recorded_by, record->file->creator, sizeof result->recorded_by);
     if (different && result->different++ == 0)
         result->first_different = record->fields[FIELD_FRAME];
     result->frames++;
-    return find_cause(replay, record, different, difference, err);
 }
 
 static int run_frame(struct replay *replay, const struct telemetry_record *record,
@@ -287,9 +258,10 @@ static int run_frame(struct replay *replay, const struct telemetry_record *recor
     pipeline_complete(pipeline);
     replay->unseen = 0;
     fields[FIELD_VERDICT] = verdict;
-    int result = compare(replay, record, verdict, err);
-    if (result == 0 && replay->draft)
-        result = draft_add(replay->draft, pipeline, fields, record->values, err);
+    compare(replay, record, verdict);
+    int result = replay->output
+                     ? replay_output_add(replay->output, pipeline, fields, record->values, err)
+                     : 0;
     pipeline_rest(pipeline);
     return verdict == VERDICT_NO_DEVICE ? fail_runtime(err, "a device failed") : result;
 }
@@ -321,8 +293,8 @@ int replay_run(const char *path, const struct replay_options *options, struct re
     fegetenv(&replay.loading);
     struct telemetry *telemetry = telemetry_open(path, NULL, err);
     if (telemetry && options->output)
-        replay.draft = draft_open(options->output, err);
-    int status = telemetry && (replay.draft || !options->output) ? 1 : -1;
+        replay.output = replay_output_open(options->output, err);
+    int status = telemetry && (replay.output || !options->output) ? 1 : -1;
     const struct telemetry_record *record;
     while (status > 0 && (status = telemetry_next(telemetry, &record, err)) > 0) {
         status = run_record(&replay, record, err) < 0 ? -1 : 1;
@@ -334,9 +306,9 @@ int replay_run(const char *path, const struct replay_options *options, struct re
     fesetenv(&replay.loading);
     if (status == 0 && result->frames == 0)
         status = fail_input(err, "%s holds no recorded frames", path);
-    if (status == 0 && replay.draft)
-        status = draft_commit(replay.draft, err);
-    draft_close(replay.draft);
+    if (status == 0 && replay.output)
+        status = replay_output_commit(replay.output, err);
+    replay_output_close(replay.output);
     pipeline_close(replay.pipeline);
     telemetry_close(telemetry);
     return status;

@@ -2,7 +2,8 @@
 #ifndef LIB_RECORD_REPLAY_H
 #define LIB_RECORD_REPLAY_H
 
-#include "lib/record/corrections.h"
+#include "lib/pipeline/pipeline.h"
+#include "lib/record/telemetry.h"
 
 struct replay_options {
     const char *settings; /* a file to use in place of the recorded settings, or NULL */
@@ -25,12 +26,8 @@ struct replay_result {
     uint64_t unlike;         /* frames with another verdict, or another state of the loop after */
     uint64_t different;      /* those, and frames with another bit in any stage */
     int64_t first_different; /* its frame number */
-    /* The frames that differ through each correction, and the number of the first of them. */
-    struct {
-        uint64_t frames;
-        int64_t first;
-    } corrected[CORRECTIONS];
-    struct error damage; /* why the last file ended early; otherwise of no kind */
+    char recorded_by[CREATOR_SIZE]; /* the release that recorded that frame, or the last one */
+    struct error damage;            /* why the last file ended early; otherwise of no kind */
     size_t stage_count;
     struct stage_comparison stages[STAGES_MAX * STAGE_OUTPUTS_MAX];
 };

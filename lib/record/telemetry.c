@@ -233,6 +233,9 @@ static int read_cards(struct telemetry *telemetry, struct error *err)
     fits_read_key_log(fits->file, "ZEROED", &zeroed, NULL, &status);
     telemetry->zeroed = zeroed;
     read_input_types(fits, file->columns.input_types);
+    char *creator = fits_get_text(fits, "CREATOR");
+    snprintf(file->creator, sizeof file->creator, "%s", creator ? creator : "an unknown program");
+    free(creator);
     file->storages = fits_get_text(fits, "STORAGE");
     read_path(telemetry, "CHANGES", file->changes.stem);
     if (status == 0 && (!read_path(telemetry, "SETTINGS", file->settings) || file->every < 1))

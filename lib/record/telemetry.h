@@ -9,12 +9,15 @@
 
 struct telemetry;
 
+enum { CREATOR_SIZE = 72 };
+
 /* One file of a recording: records with the same columns, and no drop among them. */
 struct telemetry_file {
     const char *path;
     long version;
-    char settings[PATH_MAX]; /* the path of its first generation's settings */
-    char *storages;          /* for device_pool_fix_storages, or NULL */
+    char creator[CREATOR_SIZE]; /* the release that wrote the file, such as "aortc 0.1.0" */
+    char settings[PATH_MAX];    /* the path of its first generation's settings */
+    char *storages;             /* for device_pool_fix_storages, or NULL */
     struct columns columns;
     long every; /* it holds one frame in this many */
     size_t rows;

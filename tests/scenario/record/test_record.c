@@ -485,40 +485,32 @@ static void a_stored_recording_of_format_2_still_replays(void **state)
 }
 
 /* Release 0.1.0 made this recording, with a file for each line below. */
-static void an_old_recording_differs_only_by_a_named_correction(void **state)
+static void a_corrected_result_is_reported_with_the_release_that_recorded_it(void **state)
 {
     (void)state;
-    static const char *const causes[] = {
-        NULL,          /* after close */
-        NULL,          /* after zero, with a max_step */
-        NULL,          /* a predictor */
-        "predictor",   /* with a loop_gain of 0 */
-        "predictor",   /* with a setpoint */
-        "dark_frame",  /* the light falls to 2% */
-        "offset_ramp", /* the offset's stream jumps */
-        "clipping",    /* project.max cuts the map */
-        "saturation",  /* the only mode with a gain is at its limit */
+    static const bool differs[] = {
+        false, /* after close */
+        false, /* after zero, with a max_step */
+        false, /* a predictor */
+        true,  /* a predictor with a loop_gain of 0 */
+        true,  /* a predictor with a setpoint */
+        true,  /* the light falls to 2% */
+        true,  /* the offset's stream jumps */
+        true,  /* project.max cuts the map */
+        true,  /* the only mode with a gain is at its limit */
     };
     const char *folder = source_path("tests/data/format-1-faults");
-    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+    for (size_t i = 0; i < COUNT_OF(differs); i++) {
         struct outcome outcome =
             run_aortc("replay", textf("%s/frames-%06zu.fits", folder, i), "--json");
-        json_t *report = json_loads(expect_status(outcome, causes[i] ? 1 : 0).out, 0, NULL);
-        assert_int_equal(json_object_size(json_object_get(report, "corrections")), !!causes[i]);
-        if (causes[i])
-            assert_true(json_number_at(report, textf("corrections.%s.frames", causes[i])) ==
-                        json_number_at(report, "different"));
+        json_t *report = json_loads(expect_status(outcome, differs[i]).out, 0, NULL);
+        assert_int_equal(json_number_at(report, "different") > 0, differs[i]);
+        assert_string_equal(json_string_value(json_object_get(report, "recorded_by")),
+                            "aortc 0.1.0");
         json_decref(report);
     }
-    struct outcome outcome = expect_status(run_aortc("replay", folder), 1);
-    assert_contains(outcome.err, "frame 17, through a correction since it was made: the predictor");
-    assert_contains(outcome.out, "from frame 35 on: 3 (dark frames are now rejected)");
-
-    /* Other differences are not put down to them. */
-    const char *script = "cp -r \"$0\" copy && sed -i 's/scale = 16/scale = 17/' copy/*.cfg";
-    expect_status(run_program("sh", "-c", script, folder), 0);
-    outcome = expect_status(run_aortc("replay", "copy"), 1);
-    assert_null(strstr(outcome.out, "correction"));
+    assert_contains(expect_status(run_aortc("replay", folder), 1).err,
+                    "first at frame 17, which aortc 0.1.0 recorded; this is aortc");
 }
 
 static void refuses_damaged_and_newer_files(void **state)
@@ -601,7 +593,7 @@ int main(void)
         scratch_test(mutual_information_reads_it_by_frame_number),
         scratch_test(a_stored_recording_of_format_1_still_replays),
         scratch_test(a_stored_recording_of_format_2_still_replays),
-        scratch_test(an_old_recording_differs_only_by_a_named_correction),
+        scratch_test(a_corrected_result_is_reported_with_the_release_that_recorded_it),
         scratch_test(refuses_damaged_and_newer_files),
         scratch_test(a_damaged_last_file_gives_its_good_rows),
     };
