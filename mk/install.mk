@@ -10,6 +10,12 @@ in_libdir = '$(DESTDIR)$(LIBDIR)/$(1)'
 MAN_FOLDER = $(call in_prefix,share/man/man1)
 EXAMPLE_FOLDER = $(call in_prefix,share/aortc/examples)
 EXAMPLES := $(wildcard config/*.cfg) examples/camera.c systemd/remote.conf
+DOC_FOLDER = $(call in_prefix,share/doc/aortc)
+TOP_PAGES := README.md CHANGELOG.md
+
+# Points the pages' links to examples and headers at the places where those are installed.
+relink = sed -Ei -e 's,(\]\((\.\./)?)(config|examples|systemd)/,\1../../aortc/examples/,g' \
+    -e 's,(\]\((\.\./)?)include/,\1../../../include/,g'
 
 # Installs the file $(1) as $(2), with its paths filled in.
 fill_in = sed -e 's|/usr/bin/aortc|$(PREFIX)/bin/aortc|' -e 's|@PREFIX@|$(PREFIX)|' \
@@ -42,8 +48,11 @@ install: all
 	@install -Dm 644 systemd/aortc.sysusers $(call in_prefix,lib/sysusers.d/aortc.conf)
 	@install -Dm 644 systemd/aortc.tmpfiles $(call in_prefix,lib/tmpfiles.d/aortc.conf)
 	@install -Dm 644 -t $(EXAMPLE_FOLDER) $(EXAMPLES)
-	@install -Dm 644 -t $(call in_prefix,share/doc/aortc) README.md
-	@install -Dm 644 -t $(call in_prefix,share/doc/aortc/docs) $(wildcard docs/*.*)
+	@rm -rf $(DOC_FOLDER)/docs
+	@install -Dm 644 -t $(DOC_FOLDER)/docs/images docs/images/*
+	@install -Dm 644 -t $(DOC_FOLDER)/docs docs/*.md
+	@install -Dm 644 -t $(DOC_FOLDER) $(TOP_PAGES)
+	@cd $(DOC_FOLDER) && $(relink) $(TOP_PAGES) docs/*.md
 	@install -Dm 644 -t $(MAN_FOLDER) $(MANUAL)/*.1
 	@$(call fill_in,packaging/aortcd.1,$(MAN_FOLDER)/aortcd.1)
 	@install -Dm 644 $(MANUAL)/aortc.bash $(call in_prefix,share/bash-completion/completions/aortc)
@@ -60,9 +69,10 @@ uninstall:
 	@rm -f $(call in_prefix,lib/aortc/aortc-cuda.so) \
 	    $(foreach file,$(wildcard include/aortc/*.h),$(call in_prefix,$(file))) \
 	    $(foreach file,$(notdir $(EXAMPLES)),$(EXAMPLE_FOLDER)/$(file)) \
-	    $(foreach file,README.md $(wildcard docs/*.*),$(call in_prefix,share/doc/aortc/$(file)))
+	    $(foreach file,$(TOP_PAGES),$(DOC_FOLDER)/$(file))
+	@rm -rf $(DOC_FOLDER)/docs
 	@rmdir $(foreach folder,lib/aortc include/aortc share/aortc/examples share/aortc \
-	    share/doc/aortc/docs share/doc/aortc,$(call in_prefix,$(folder))) 2>/dev/null || true
+	    share/doc/aortc,$(call in_prefix,$(folder))) 2>/dev/null || true
 	@$(refresh_libraries)
 
 refresh_libraries = $(if $(DESTDIR),,$(if $(filter /usr /usr/local,$(PREFIX)),ldconfig || true))

@@ -76,6 +76,21 @@ static void tests_that_the_promises_name_exist(void **state)
     assert_true(count > 30);
 }
 
+static void every_link_leads_somewhere(void **state)
+{
+    (void)state;
+    expect_status(run_program(source_path("scripts/check-links"), source_path(".")), 0);
+}
+
+static void broken_links_and_anchors_are_found(void **state)
+{
+    (void)state;
+    write_text("page.md", "# A `title`\n[good](#a-title) [bad](page.md#other) ![bad](gone.png)\n");
+    const char *said = expect_status(run_program(source_path("scripts/check-links"), "."), 1).err;
+    assert_string_equal(said, "page.md: the link to page.md#other is broken\n"
+                              "page.md: the link to gone.png is broken\n");
+}
+
 static void long_help_is_wrapped_between_words(void **state)
 {
     (void)state;
@@ -89,6 +104,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(tutorial_closes_the_loop),
+        scratch_test(every_link_leads_somewhere),
+        scratch_test(broken_links_and_anchors_are_found),
         scratch_test(long_help_is_wrapped_between_words),
         cmocka_unit_test(tests_that_the_promises_name_exist),
     };
