@@ -1,5 +1,5 @@
-# make install, uninstall and deb. The programs look for the CUDA module in ../lib/aortc, so it
-# goes there whatever LIBDIR is.
+# make install, uninstall and deb. The programs look for the modules in ../lib/aortc, so those
+# go there whatever LIBDIR is.
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
@@ -9,6 +9,7 @@ in_prefix = '$(DESTDIR)$(PREFIX)/$(1)'
 in_libdir = '$(DESTDIR)$(LIBDIR)/$(1)'
 MAN_FOLDER = $(call in_prefix,share/man/man1)
 EXAMPLE_FOLDER = $(call in_prefix,share/aortc/examples)
+INSTALLED_CUDA_MODULES = $(foreach name,cuda cuda-tools,$(call in_prefix,lib/aortc/aortc-$(name).so))
 EXAMPLES := $(wildcard config/*.cfg) examples/camera.c systemd/remote.conf
 DOC_FOLDER = $(call in_prefix,share/doc/aortc)
 TOP_PAGES := README.md CHANGELOG.md
@@ -33,8 +34,8 @@ all: $(MANUAL)/aortc.bash
 install: all
 	@echo "  INSTALL $(DESTDIR)$(PREFIX)"
 	@install -Dm 755 -t $(call in_prefix,bin) $(PROGRAMS)
-	@$(if $(CUDA_MODULE),install -Dm 644 -t $(call in_prefix,lib/aortc) $(CUDA_MODULE),\
-	    rm -f $(call in_prefix,lib/aortc/aortc-cuda.so))
+	@$(if $(CUDA_MODULE),install -Dm 644 -t $(call in_prefix,lib/aortc) $(CUDA_MODULE) \
+	    $(CUDA_TOOLS_MODULE),rm -f $(INSTALLED_CUDA_MODULES))
 	@$(if $(REMOTE_MODULE),install -Dm 644 -t $(call in_prefix,lib/aortc) $(REMOTE_MODULE),\
 	    rm -f $(call in_prefix,lib/aortc/aortc-remote.so))
 	@install -Dm 644 -t $(call in_libdir,) $(LIBRARY)
@@ -66,7 +67,7 @@ uninstall:
 	    $(patsubst %,share/man/man1/%.1,aortc aortcd $(COMMANDS:%=aortc-%)),$(call in_prefix,$(file)))
 	@rm -f $(foreach file,libaortc.so $(SONAME) $(notdir $(LIBRARY)) pkgconfig/aortc.pc,\
 	    $(call in_libdir,$(file)))
-	@rm -f $(call in_prefix,lib/aortc/aortc-cuda.so) \
+	@rm -f $(INSTALLED_CUDA_MODULES) \
 	    $(foreach file,$(wildcard include/aortc/*.h),$(call in_prefix,$(file))) \
 	    $(foreach file,$(notdir $(EXAMPLES)),$(EXAMPLE_FOLDER)/$(file)) \
 	    $(foreach file,$(TOP_PAGES),$(DOC_FOLDER)/$(file))

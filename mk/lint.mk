@@ -2,7 +2,7 @@
 
 FILES ?= $(shell find $(wildcard base cli daemon examples include kernels lib shm tests tools ucx) \
     -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
-TIDY_FILES = $(filter-out $(if $(CUDA_MODULE),,kernels/cuda/%) $(if $(REMOTE_MODULE),,ucx/%),$(filter %.c,$(FILES)))
+TIDY_FILES = $(filter-out $(if $(CUDA_MODULE),,$(CUDA_HOST_SOURCES)) $(if $(REMOTE_MODULE),,ucx/%),$(filter %.c,$(FILES)))
 # The steps that the analyzer may take from each function. Clang's own 225000 takes twice as long.
 TIDY_STEPS ?= 50000
 
@@ -23,5 +23,5 @@ lint-tidy: $(BUILD)/gen/command_list.h
 lint-shell:
 	@grep -rlIE '^#!.*(/| )(ba)?sh$$' .ci examples python scripts tests | xargs shellcheck -S warning
 
-lint-layers: $(PROGRAMS)
+lint-layers: $(PROGRAMS) $(CUDA_MODULE)
 	@python3 scripts/check_layers.py $(BUILD)

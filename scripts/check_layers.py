@@ -81,7 +81,7 @@ def link_faults(build: Path) -> Iterator[str]:
     for binary in own:
         foreign -= symbols(binary, "--defined-only", "--print-file-name")
     archived = symbols(build / "libcore.a", "--defined-only", "--extern-only", "--print-file-name")
-    for path in sources("tools"):
+    for path in sorted(Path("tools").glob("*/*.c")):
         if symbols(object_of(build, path), "--defined-only", "--extern-only") & (
             foreign | archived
         ):
@@ -89,6 +89,9 @@ def link_faults(build: Path) -> Iterator[str]:
     for library in re.findall(r"NEEDED\s+(\S+)", output("objdump", "-p", daemon)):
         if re.search(TOOL_LIBRARIES, library):
             yield f"aortcd links {library}"
+    module = build / "aortc-cuda.so"
+    if module.exists() and re.search(r"NEEDED\s+libcusolver", output("objdump", "-p", module)):
+        yield f"{module.name} links cuSOLVER"
 
 
 def cycle_faults(build: Path) -> Iterator[str]:

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/sample.h"
 #include "base/spin_deadline.h"
+#include "base/spread.h"
 
 int cublas_band_open(struct cublas_band *band, const struct band_spec *spec, struct error *err)
 {
@@ -60,7 +60,7 @@ static int time_variant(struct cublas_band *band, const struct cublas_trial *tri
             return fail_runtime(err, "trying cuBLAS: %s", failure);
         times[run] = (double)time_ns;
     }
-    *median = sample_spread(times, RUNS).p50;
+    *median = spread_of(times, RUNS).p50;
     return 0;
 }
 

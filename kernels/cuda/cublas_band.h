@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/exchange.h"
 #include "kernels/cuda/gemv.h"
+#include "kernels/cuda/uploader.h"
 
 /* The first member of either's handle. It starts zeroed. */
 struct cublas_band {

@@ -3,7 +3,7 @@
 #define KERNELS_CUDA_RESIDENT_PACK_H
 
 #include "kernels/arrival.h"
-#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/uploader.h"
 
 /* `matrix` and `scales` are device memory, with room for whole groups of rows. */
 int resident_pack(struct uploader *uploader, const struct matrix_view *view,

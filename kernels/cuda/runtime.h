@@ -24,22 +24,4 @@ bool cuda_can_free_on(int card);
 /* The same for pinned host memory, which is mapped into every card. */
 bool cuda_can_free_pinned(void);
 
-/* Fills device memory piece by piece through a small pinned buffer. */
-struct uploader {
-    cudaStream_t stream;
-    char *staging, *destination;
-    size_t filled;
-    cudaError_t result;
-};
-
-/* Short bursts, so that a frame's traffic never queues long behind one. */
-enum { UPLOAD_STAGING_BYTES = 1 << 20 };
-
-int uploader_open(struct uploader *uploader, struct error *err);
-void uploader_close(struct uploader *uploader);
-void upload_begin(struct uploader *uploader, void *destination);
-/* Room for the next `bytes`, at most UPLOAD_STAGING_BYTES, which the caller fills. */
-void *upload_next(struct uploader *uploader, size_t bytes);
-int upload_end(struct uploader *uploader, struct error *err);
-
 #endif

@@ -11,7 +11,7 @@
 
 #include "base/memory.h"
 
-static bool find_module(const char *file, char path[PATH_MAX])
+bool module_find(const char *file, char path[PATH_MAX])
 {
     static const char *const places[] = {
         ".", "../lib/aortc", "../..", /* the last is for the test programs */
@@ -32,7 +32,7 @@ static void load_module(struct module *module)
 {
     char found[PATH_MAX];
     const char *path = secure_getenv(module->variable);
-    if (!path && !find_module(module->file, found)) {
+    if (!path && !module_find(module->file, found)) {
         fail_input(&module->failure, "%s", module->absence);
         return;
     }

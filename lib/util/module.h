@@ -2,6 +2,9 @@
 #ifndef LIB_UTIL_MODULE_H
 #define LIB_UTIL_MODULE_H
 
+#include <limits.h>
+#include <stdbool.h>
+
 #include "base/error.h"
 
 struct module {
@@ -13,6 +16,9 @@ struct module {
     void *handle;
     struct error failure;
 };
+
+/* Looks for a module's `file` in its usual places, and loads nothing. */
+bool module_find(const char *file, char path[PATH_MAX]);
 
 /* A table that the module exports, or NULL. */
 const void *module_table(struct module *module, const char *name, struct error *err);

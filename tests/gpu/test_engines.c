@@ -4,6 +4,7 @@
 #include "lib/device/cuda.h"
 #include "tests/support/split_cases.h"
 #include "tests/support/testing.h"
+#include "tools/cuda/module.h"
 
 /* The last is for a host with a second card. */
 static const char *const device_lists[] = {"cuda:0", "cuda:0,cuda:0", "cuda:0,cpu",
@@ -221,6 +222,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(two_stages_share_a_card),
         cmocka_unit_test(frame_numbers_wrap_around),
     };
+    cuda_tools_supply_engines(); /* for the baseline */
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);

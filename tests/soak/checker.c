@@ -104,7 +104,7 @@ struct checked checker_finish(struct checker *checker)
     checker->stop = true;
     pthread_join(checker->thread, NULL);
     struct checked checked = checker->checked;
-    checked.latency_us = sample_spread(checker->latencies, checker->timed);
+    checked.latency_us = spread_of(checker->latencies, checker->timed);
     release(checker);
     return checked;
 }

@@ -2,7 +2,7 @@
 #ifndef TESTS_SOAK_CHECKER_H
 #define TESTS_SOAK_CHECKER_H
 
-#include "base/sample.h"
+#include "base/spread.h"
 #include "shm/reader.h"
 #include "tests/support/test_vectors.h"
 

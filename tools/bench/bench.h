@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "base/sample.h"
+#include "base/spread.h"
 #include "kernels/matrix.h"
 #include "lib/settings/settings.h"
 

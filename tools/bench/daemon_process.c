@@ -16,6 +16,7 @@
 #include "lib/status/status.h"
 #include "lib/steer/client.h"
 #include "lib/util/interrupt.h"
+#include "tools/cuda/module.h"
 
 enum { START_LIMIT_S = 600 };
 
@@ -44,8 +45,10 @@ static pid_t spawn(char **argv, const char *log_path, const char *baseline, stru
     pid_t pid = child_fork(err);
     if (pid == 0) {
         dup2(log, STDERR_FILENO);
-        if (baseline)
+        if (baseline) {
+            cuda_tools_supply_engines();
             setenv(BASELINE_VARIABLE, baseline, 1);
+        }
         argv[0] = program;
         execv(program, argv);
         _exit(1);

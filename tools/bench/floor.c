@@ -7,9 +7,9 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "kernels/cuda/floor.h"
-#include "lib/device/cuda.h"
+#include "tools/bench/cuda/floor.h"
 #include "tools/bench/daemon_process.h"
+#include "tools/cuda/module.h"
 
 enum { WAKE_UPS = 1000 };
 
@@ -46,7 +46,7 @@ static int measure_wake_up(const struct cpu_assignment *assignment, int64_t peri
         sem_post(&shared->semaphore);
     }
     if (waiter > 0 && waitpid(waiter, NULL, 0) == waiter)
-        *time = sample_spread(shared->times, count).p50;
+        *time = spread_of(shared->times, count).p50;
     munmap(shared, sizeof *shared);
     return waiter > 0 ? 0 : -1;
 }
@@ -54,7 +54,7 @@ static int measure_wake_up(const struct cpu_assignment *assignment, int64_t peri
 static int measure_card(const struct device_pool *pool, size_t multiplies, int card,
                         int64_t period_ns, struct bench_floor *floor, struct error *err)
 {
-    const struct cuda_floor *probes = cuda_table("aortc_cuda_floor", err);
+    const struct cuda_floor *probes = cuda_tools_table("aortc_cuda_floor", err);
     if (!probes)
         return -1;
     int result = probes->echo(card, &floor->echo, err);

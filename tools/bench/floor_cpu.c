@@ -55,7 +55,7 @@ static double median_time(const struct product *product)
         start = clock_spin_until(start + period);
         times[count++] = time_once(product, &random);
     }
-    return sample_spread(times, count).p50;
+    return spread_of(times, count).p50;
 }
 
 /* The same bands as `plan`, in another precision. */

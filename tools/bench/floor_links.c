@@ -24,7 +24,7 @@ static int time_echoes(void *band, size_t columns, const struct cpu_assignment *
     }
     if (failure)
         return fail_runtime(err, "%s", failure);
-    *time = sample_spread(times, count).p50;
+    *time = spread_of(times, count).p50;
     return 0;
 }
 

@@ -126,7 +126,7 @@ static int probe(struct run *run, double *typical_ns, struct error *err)
         reader_intact(run->reader, &frame);
         times[i] = (double)(frame.seen_ns - sent);
     }
-    *typical_ns = sample_spread(times, PROBE_FRAMES).p50;
+    *typical_ns = spread_of(times, PROBE_FRAMES).p50;
     return 0;
 }
 
@@ -188,7 +188,7 @@ static int summarise(const struct run *run, size_t frames, struct bench_trial *t
     for (size_t i = run->total - frames; i < run->total; i++)
         if (run->seen_ns[i])
             times[seen++] = (double)(run->seen_ns[i] - run->sent_ns[i]) / NS_PER_US;
-    trial->latency_us = sample_spread(times, seen);
+    trial->latency_us = spread_of(times, seen);
     trial->missed = frames - seen;
     trial->error = worst_error(run);
     free(times);

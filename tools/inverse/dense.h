@@ -5,8 +5,8 @@
 #ifndef TOOLS_INVERSE_DENSE_H
 #define TOOLS_INVERSE_DENSE_H
 
-#include "kernels/algebra.h"
 #include "lib/io/array.h"
+#include "tools/inverse/algebra.h"
 
 static inline size_t dense_columns(const struct array *array)
 {

@@ -2,7 +2,7 @@
 #ifndef TOOLS_INVERSE_LAPACK_H
 #define TOOLS_INVERSE_LAPACK_H
 
-#include "kernels/algebra.h"
+#include "tools/inverse/algebra.h"
 
 /* Above these sizes the workspaces, of 2n² and 4n² elements, overflow LAPACK's 32-bit counts. */
 enum { LAPACK_EIGEN_SIZE_MAX = 32000, LAPACK_SVD_SIZE_MAX = 23000 };

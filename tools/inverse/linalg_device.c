@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "lib/device/cuda.h"
+#include "tools/cuda/module.h"
 #include "tools/inverse/lapack.h"
 
 /* Enough for gemm to run at full speed and for threads to pay, and small beside a large matrix. */
@@ -21,7 +22,7 @@ int linalg_device_open(struct linalg_device *linalg, struct device_id device, bo
         struct card card;
         if (cuda_card(device.index, &card, err) < 0)
             return -1;
-        linalg->algebra = cuda_table("aortc_cuda_algebra", err);
+        linalg->algebra = cuda_tools_table("aortc_cuda_algebra", err);
         if (!linalg->algebra)
             return -1;
     }

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/sample.h"
+#include "base/spread.h"
 #include "lib/util/progress.h"
 #include "lib/util/random.h"
 #include "tools/measure/response.h"
@@ -96,7 +96,7 @@ static int play(struct trial *trial, struct error *err)
  */
 static double middle_mean(double *values, size_t count, double *error)
 {
-    sample_sort(values, count);
+    spread_sort(values, count);
     size_t first = count / 4, last = count - 1 - first;
     double sum = 0;
     for (size_t i = first; i <= last; i++)

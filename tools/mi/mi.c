@@ -5,11 +5,12 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "kernels/cuda/ksg.h"
 #include "lib/device/cuda.h"
 #include "lib/util/progress.h"
 #include "lib/util/random.h"
 #include "lib/util/realtime.h"
+#include "tools/cuda/module.h"
+#include "tools/mi/cuda/ksg.h"
 #include "tools/mi/prepare.h"
 #include "tools/mi/threads.h"
 
@@ -148,7 +149,7 @@ static int estimate(struct scan *scan, const struct mi_series *series,
         return -1;
     struct terms terms = make_terms(options, samples->count);
     struct ksg_problem problem = {
-        .samples = samples->count,
+        .points = samples->count,
         .x_count = series->x_count,
         .y_count = series->y_count,
         .values = samples->values,
@@ -178,7 +179,7 @@ static int open_gpu(struct scan *scan, struct error *err)
     struct card card;
     if (cuda_card(scan->options->device.index, &card, err) < 0)
         return -1;
-    scan->gpu = cuda_table("aortc_cuda_ksg", err);
+    scan->gpu = cuda_tools_table("aortc_cuda_ksg", err);
     return scan->gpu ? scan->gpu->open(scan->options->device.index, err) : -1;
 }
 

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/ksg.h"
+#include "tools/mi/ksg_cpu.h"
 
-enum { STEP_SAMPLES = 1024 };
+enum { STEP_POINTS = 1024 };
 
 /*
  * A task is a part of a chunk. With fewer chunks than threads, several threads build the same tree
@@ -19,21 +19,21 @@ struct work {
     struct ksg_margins *margins;
     size_t parts, tasks;
     int64_t *task_sums;
-    atomic_size_t next_task, samples_done;
+    atomic_size_t next_task, points_done;
 };
 
 static void run_task(struct work *work, struct ksg_joint *joint, size_t task, bool reports)
 {
     const struct ksg_problem *problem = work->problem;
-    size_t part = task % work->parts, end = (part + 1) * problem->samples / work->parts;
+    size_t part = task % work->parts, end = (part + 1) * problem->points / work->parts;
     ksg_joint_load(joint, task / work->parts);
-    for (size_t begin = part * problem->samples / work->parts; begin < end; begin += STEP_SAMPLES) {
-        size_t size = min_size(STEP_SAMPLES, end - begin);
+    for (size_t begin = part * problem->points / work->parts; begin < end; begin += STEP_POINTS) {
+        size_t size = min_size(STEP_POINTS, end - begin);
         work->task_sums[task] += ksg_joint_sum(joint, begin, begin + size);
-        size_t done = atomic_fetch_add(&work->samples_done, size);
+        size_t done = atomic_fetch_add(&work->points_done, size);
         if (reports)
             problem->report(problem->context,
-                            (double)done / (double)(problem->samples * problem->chunks));
+                            (double)done / (double)(problem->points * problem->chunks));
     }
 }
 
@@ -71,12 +71,12 @@ int mi_sum_on_threads(const struct ksg_problem *problem, size_t threads, int64_t
 {
     struct work work = {.problem = problem, .margins = ksg_margins_create(problem)};
     work.parts =
-        min_size(max_size(threads / problem->chunks, 1), divide_up(problem->samples, STEP_SAMPLES));
+        min_size(max_size(threads / problem->chunks, 1), divide_up(problem->points, STEP_POINTS));
     work.tasks = work.parts * problem->chunks;
     work.task_sums = calloc(work.tasks, sizeof *work.task_sums);
     if (work.margins && work.task_sums)
         run_all(&work, min_size(threads, work.tasks));
-    bool complete = work.task_sums && work.samples_done == problem->samples * problem->chunks;
+    bool complete = work.task_sums && work.points_done == problem->points * problem->chunks;
     for (size_t task = 0; complete && task < work.tasks; task++) {
         size_t chunk = task / work.parts;
         sums[chunk] = (task % work.parts ? sums[chunk] : 0) + work.task_sums[task];

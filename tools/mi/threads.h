@@ -3,7 +3,7 @@
 #define TOOLS_MI_THREADS_H
 
 #include "base/error.h"
-#include "kernels/ksg.h"
+#include "tools/mi/ksg.h"
 
 /* Fills sums[chunk], on the calling thread and up to `threads` − 1 more. */
 int mi_sum_on_threads(const struct ksg_problem *problem, size_t threads, int64_t *sums,

@@ -1,10 +1,10 @@
-#include "kernels/cuda/floor.h"
+#include "tools/bench/cuda/floor.h"
 
 #include <math.h>
 
 #include "base/memory.h"
-#include "base/sample.h"
 #include "base/spin_deadline.h"
+#include "base/spread.h"
 #include "kernels/cuda/cublas_band.h"
 
 static int pin(int card, size_t bytes, void **memory, struct error *err)
@@ -35,7 +35,7 @@ static int measure_echo(int card, double *time, struct error *err)
     }
     *question = ECHO_STOP;
     if (result == 0)
-        *time = sample_spread(times, RUNS).p50;
+        *time = spread_of(times, RUNS).p50;
     cudaFreeHost(words);
     return result;
 }
@@ -81,7 +81,7 @@ static int time_bare(struct cublas_band *band, const struct gemv_call *call, flo
         times[run] = (double)(clock_now_ns() - start) / NS_PER_US;
         exchange_clear(&band->exchange);
     }
-    *best = fmin(*best, sample_spread(times, RUNS).p50);
+    *best = fmin(*best, spread_of(times, RUNS).p50);
     return 0;
 }
 

@@ -1,9 +1,9 @@
 /* The KSG sums on a GPU. */
-#ifndef KERNELS_CUDA_KSG_H
-#define KERNELS_CUDA_KSG_H
+#ifndef TOOLS_MI_CUDA_KSG_H
+#define TOOLS_MI_CUDA_KSG_H
 
 #include "kernels/cuda/cards.h"
-#include "kernels/ksg.h"
+#include "tools/mi/ksg.h"
 
 /* Exported as "aortc_cuda_ksg". */
 struct cuda_ksg {

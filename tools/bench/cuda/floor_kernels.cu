@@ -1,4 +1,4 @@
-#include "kernels/cuda/floor.h"
+#include "tools/bench/cuda/floor.h"
 
 namespace
 {

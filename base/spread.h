@@ -1,6 +1,6 @@
 /* Percentiles of a set of timings. */
-#ifndef BASE_SAMPLE_H
-#define BASE_SAMPLE_H
+#ifndef BASE_SPREAD_H
+#define BASE_SPREAD_H
 
 #include <stddef.h>
 
@@ -12,10 +12,10 @@ struct spread {
     double p50, p99, p999, max;
 };
 
-void sample_sort(double *values, size_t count);
+void spread_sort(double *values, size_t count);
 
 /* Sorts `values`. Each percentile is the least value that so many do not exceed; NaN for none. */
-struct spread sample_spread(double *values, size_t count);
+struct spread spread_of(double *values, size_t count);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-#include "base/sample.h"
+#include "base/spread.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@ static int ascending(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-void sample_sort(double *values, size_t count)
+void spread_sort(double *values, size_t count)
 {
     qsort(values, count, sizeof *values, ascending);
 }
@@ -21,9 +21,9 @@ static double per_mille(const double *sorted, size_t count, size_t rank)
     return count ? sorted[divide_up(count * rank, 1000) - 1] : NAN;
 }
 
-struct spread sample_spread(double *values, size_t count)
+struct spread spread_of(double *values, size_t count)
 {
-    sample_sort(values, count);
+    spread_sort(values, count);
     return (struct spread){per_mille(values, count, 500), per_mille(values, count, 990),
                            per_mille(values, count, 999), per_mille(values, count, 1000)};
 }

@@ -3,8 +3,8 @@
  * Matrices are column-major, of the precision given to `open`, and lie in memory from `allocate`.
  * A context belongs to one thread, never a real-time one.
  */
-#ifndef KERNELS_ALGEBRA_H
-#define KERNELS_ALGEBRA_H
+#ifndef TOOLS_INVERSE_ALGEBRA_H
+#define TOOLS_INVERSE_ALGEBRA_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -29,7 +29,7 @@ struct singular_triplets {
     double shift; /* how far the method may have moved the values to converge */
 };
 
-/* The CUDA module exports one as "aortc_cuda_algebra". */
+/* The tools' CUDA module exports one as "aortc_cuda_algebra". */
 struct algebra {
     void *(*open)(int card, bool single, struct error *err);
     void (*close)(void *context);

@@ -1,5 +1,5 @@
 /* The table of linear algebra on a card, through cuBLAS and cuSOLVER, on the default stream. */
-#include "kernels/algebra.h"
+#include "tools/inverse/algebra.h"
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>

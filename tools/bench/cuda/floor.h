@@ -1,6 +1,6 @@
 /* What a card can do at best, for `aortc bench` to show beside the engines. */
-#ifndef KERNELS_CUDA_FLOOR_H
-#define KERNELS_CUDA_FLOOR_H
+#ifndef TOOLS_BENCH_CUDA_FLOOR_H
+#define TOOLS_BENCH_CUDA_FLOOR_H
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "kernels/cpu/kdtree.h"
+#include "tools/mi/kdtree.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -10,30 +10,30 @@ enum { LEAF_MAX = 16, DEPTH_MAX = 32 };
 
 /* The tree is complete and implicit: node n has children 2n and 2n + 1, and the root is 1. */
 struct kdtree {
-    size_t samples, dimensions;
+    size_t points, dimensions;
     unsigned depth;
-    double *points;      /* [place][dimension] */
+    double *positions;   /* [place][dimension] */
     double *boxes;       /* [node][dimension][low, high] */
-    uint32_t *lists;     /* [dimension][place]: each node's samples, ascending in that dimension */
+    uint32_t *lists;     /* [dimension][place]: each node's points, ascending in that dimension */
     uint32_t *spare;     /* for partitioning */
-    uint8_t *goes_right; /* [sample] */
+    uint8_t *goes_right; /* [point] */
 };
 
-struct kdtree *kdtree_create(size_t samples, size_t dimensions)
+struct kdtree *kdtree_create(size_t points, size_t dimensions)
 {
     struct kdtree *tree = calloc(1, sizeof *tree);
     if (!tree)
         return NULL;
-    tree->samples = samples;
+    tree->points = points;
     tree->dimensions = dimensions;
-    while ((size_t)LEAF_MAX << tree->depth < samples)
+    while ((size_t)LEAF_MAX << tree->depth < points)
         tree->depth++;
-    tree->points = calloc(samples * dimensions, sizeof(double));
+    tree->positions = calloc(points * dimensions, sizeof(double));
     tree->boxes = calloc(((size_t)4 << tree->depth) * dimensions, sizeof(double));
-    tree->lists = calloc(samples * dimensions, sizeof(uint32_t));
-    tree->spare = calloc(samples, sizeof(uint32_t));
-    tree->goes_right = calloc(samples, 1);
-    if (tree->points && tree->boxes && tree->lists && tree->spare && tree->goes_right)
+    tree->lists = calloc(points * dimensions, sizeof(uint32_t));
+    tree->spare = calloc(points, sizeof(uint32_t));
+    tree->goes_right = calloc(points, 1);
+    if (tree->positions && tree->boxes && tree->lists && tree->spare && tree->goes_right)
         return tree;
     kdtree_destroy(tree);
     return NULL;
@@ -43,7 +43,7 @@ void kdtree_destroy(struct kdtree *tree)
 {
     if (!tree)
         return;
-    free(tree->points);
+    free(tree->positions);
     free(tree->boxes);
     free(tree->lists);
     free(tree->spare);
@@ -59,7 +59,7 @@ INLINE struct span node_span(const struct kdtree *tree, size_t node)
 {
     int level = 63 - __builtin_clzll(node);
     size_t index = node - ((size_t)1 << level);
-    return (struct span){index * tree->samples >> level, (index + 1) * tree->samples >> level};
+    return (struct span){index * tree->points >> level, (index + 1) * tree->points >> level};
 }
 
 INLINE bool is_leaf(const struct kdtree *tree, size_t node)
@@ -72,10 +72,10 @@ static void partition(struct kdtree *tree, uint32_t *list, size_t count)
 {
     size_t left = 0, right = 0;
     for (size_t i = 0; i < count; i++) {
-        uint32_t sample = list[i];
-        size_t side = tree->goes_right[sample];
-        list[left] = sample;
-        tree->spare[right] = sample;
+        uint32_t point = list[i];
+        size_t side = tree->goes_right[point];
+        list[left] = point;
+        tree->spare[right] = point;
         left += 1 - side;
         right += side;
     }
@@ -84,12 +84,12 @@ static void partition(struct kdtree *tree, uint32_t *list, size_t count)
 
 static void build_node(struct kdtree *tree, const double *values, size_t node)
 {
-    size_t samples = tree->samples, widest = 0;
+    size_t points = tree->points, widest = 0;
     struct span span = node_span(tree, node);
     double *box = tree->boxes + 2 * node * tree->dimensions;
     for (size_t d = 0; d < tree->dimensions; d++) {
-        box[2 * d] = values[d * samples + tree->lists[d * samples + span.begin]];
-        box[2 * d + 1] = values[d * samples + tree->lists[d * samples + span.end - 1]];
+        box[2 * d] = values[d * points + tree->lists[d * points + span.begin]];
+        box[2 * d + 1] = values[d * points + tree->lists[d * points + span.end - 1]];
         if (box[2 * d + 1] - box[2 * d] > box[2 * widest + 1] - box[2 * widest])
             widest = d;
     }
@@ -97,32 +97,32 @@ static void build_node(struct kdtree *tree, const double *values, size_t node)
         return;
     size_t middle = node_span(tree, 2 * node).end;
     for (size_t place = span.begin; place < span.end; place++)
-        tree->goes_right[tree->lists[widest * samples + place]] = place >= middle;
+        tree->goes_right[tree->lists[widest * points + place]] = place >= middle;
     for (size_t d = 0; d < tree->dimensions; d++)
         if (d != widest)
-            partition(tree, tree->lists + d * samples + span.begin, span.end - span.begin);
+            partition(tree, tree->lists + d * points + span.begin, span.end - span.begin);
     build_node(tree, values, 2 * node);
     build_node(tree, values, 2 * node + 1);
 }
 
 void kdtree_build(struct kdtree *tree, const double *values, const uint32_t *sorted)
 {
-    memcpy(tree->lists, sorted, tree->samples * tree->dimensions * sizeof *sorted);
+    memcpy(tree->lists, sorted, tree->points * tree->dimensions * sizeof *sorted);
     build_node(tree, values, 1);
     for (size_t d = 0; d < tree->dimensions; d++)
-        for (size_t place = 0; place < tree->samples; place++)
-            tree->points[place * tree->dimensions + d] =
-                values[d * tree->samples + tree->lists[place]];
+        for (size_t place = 0; place < tree->points; place++)
+            tree->positions[place * tree->dimensions + d] =
+                values[d * tree->points + tree->lists[place]];
 }
 
-uint32_t kdtree_sample(const struct kdtree *tree, size_t place)
+uint32_t kdtree_point(const struct kdtree *tree, size_t place)
 {
     return tree->lists[place];
 }
 
-const double *kdtree_point(const struct kdtree *tree, size_t place)
+const double *kdtree_position(const struct kdtree *tree, size_t place)
 {
-    return tree->points + place * tree->dimensions;
+    return tree->positions + place * tree->dimensions;
 }
 
 INLINE double larger(double a, double b)
@@ -139,41 +139,41 @@ INLINE double distance(const double *a, const double *b, size_t dimensions)
 }
 
 /* No point in the box is closer than this, which is negative inside the box. */
-INLINE double box_near(const double *box, const double *point, size_t dimensions)
+INLINE double box_near(const double *box, const double *position, size_t dimensions)
 {
-    double result = larger(box[0] - point[0], point[0] - box[1]);
+    double result = larger(box[0] - position[0], position[0] - box[1]);
     for (size_t d = 1; d < dimensions; d++)
-        result = larger(result, larger(box[2 * d] - point[d], point[d] - box[2 * d + 1]));
+        result = larger(result, larger(box[2 * d] - position[d], position[d] - box[2 * d + 1]));
     return result;
 }
 
 /* No point in the box is farther than this. */
-INLINE double box_far(const double *box, const double *point, size_t dimensions)
+INLINE double box_far(const double *box, const double *position, size_t dimensions)
 {
     double result = 0;
     for (size_t d = 0; d < dimensions; d++)
-        result = larger(result, larger(point[d] - box[2 * d], box[2 * d + 1] - point[d]));
+        result = larger(result, larger(position[d] - box[2 * d], box[2 * d + 1] - position[d]));
     return result;
 }
 
 struct query {
     const struct kdtree *tree;
     const struct kdtree_search *search;
-    const double *point;
-    size_t sample;
+    const double *position;
+    size_t point;
     struct neighbour *nearest;
     double radius; /* of the k-th so far */
 };
 
 INLINE bool precedes(struct neighbour a, struct neighbour b)
 {
-    return a.distance < b.distance || (a.distance == b.distance && a.sample < b.sample);
+    return a.distance < b.distance || (a.distance == b.distance && a.point < b.point);
 }
 
 INLINE void offer(struct query *query, struct neighbour candidate)
 {
     size_t window = query->search->window, at = query->search->k - 1;
-    if (candidate.sample + window - query->sample <= 2 * window ||
+    if (candidate.point + window - query->point <= 2 * window ||
         !precedes(candidate, query->nearest[at]))
         return;
     for (; at > 0 && precedes(candidate, query->nearest[at - 1]); at--)
@@ -189,7 +189,7 @@ INLINE void search_leaf(struct query *query, size_t node, size_t dimensions)
     struct neighbour found[LEAF_MAX];
     size_t count = 0;
     for (size_t place = span.begin; place < span.end; place++) {
-        double apart = distance(query->point, tree->points + place * dimensions, dimensions);
+        double apart = distance(query->position, tree->positions + place * dimensions, dimensions);
         found[count] = (struct neighbour){apart, tree->lists[place]};
         count += apart <= query->radius ? 1 : 0;
     }
@@ -200,7 +200,7 @@ INLINE void search_leaf(struct query *query, size_t node, size_t dimensions)
 
 INLINE double node_near(const struct query *query, size_t node, size_t dimensions)
 {
-    return box_near(query->tree->boxes + 2 * node * dimensions, query->point, dimensions);
+    return box_near(query->tree->boxes + 2 * node * dimensions, query->position, dimensions);
 }
 
 /* Neighbours at distance 0 are all alike, so ties among them need no settling. */
@@ -241,32 +241,32 @@ INLINE void search_outwards(struct query *query, size_t leaf, size_t dimensions)
 void kdtree_nearest(const struct kdtree *tree, size_t place, const struct kdtree_search *search,
                     struct neighbour *nearest)
 {
-    struct query query = {tree,    search,  kdtree_point(tree, place), tree->lists[place],
+    struct query query = {tree,    search,  kdtree_position(tree, place), tree->lists[place],
                           nearest, INFINITY};
     for (size_t i = 0; i < search->k; i++)
         nearest[i] = (struct neighbour){INFINITY, UINT32_MAX};
-    size_t leaf = ((size_t)1 << tree->depth) + (((place + 1) << tree->depth) - 1) / tree->samples;
+    size_t leaf = ((size_t)1 << tree->depth) + (((place + 1) << tree->depth) - 1) / tree->points;
     if (tree->dimensions == 2) /* the common case gets code of its own */
         search_outwards(&query, leaf, 2);
     else
         search_outwards(&query, leaf, tree->dimensions);
 }
 
-size_t kdtree_count(const struct kdtree *tree, const double *point, double radius)
+size_t kdtree_count(const struct kdtree *tree, const double *position, double radius)
 {
     size_t dimensions = tree->dimensions, pending[DEPTH_MAX], count = 0, total = 0;
     pending[count++] = 1;
     while (count > 0) {
         size_t node = pending[--count];
         const double *box = tree->boxes + 2 * node * dimensions;
-        if (larger(box_near(box, point, dimensions), 0) >= radius)
+        if (larger(box_near(box, position, dimensions), 0) >= radius)
             continue;
         struct span span = node_span(tree, node);
-        if (box_far(box, point, dimensions) < radius) {
+        if (box_far(box, position, dimensions) < radius) {
             total += span.end - span.begin;
         } else if (is_leaf(tree, node)) {
             for (size_t place = span.begin; place < span.end; place++)
-                total += distance(point, kdtree_point(tree, place), dimensions) < radius;
+                total += distance(position, kdtree_position(tree, place), dimensions) < radius;
         } else {
             pending[count++] = 2 * node;
             pending[count++] = 2 * node + 1;
