@@ -5,14 +5,18 @@
 struct generation *bare_generation(const char *groups, struct shape frame,
                                    const struct generation *previous, struct error *err)
 {
-    const char *text = textf("input = {stream = \"wfs\";}; %s", groups);
+    const char *text =
+        strstr(groups, "sensors =") ? groups : textf("input = {stream = \"wfs\";}; %s", groups);
+    struct shape frames[SENSORS_MAX];
+    for (size_t i = 0; i < SENSORS_MAX; i++)
+        frames[i] = frame;
     struct settings *settings = settings_parse(text, strlen(text), "ao.cfg", err);
     if (!settings)
         return NULL;
     struct array_set files = arrays_in_files(settings);
     struct arrays *arrays = arrays_load(settings, previous ? previous->arrays : NULL, &files, err);
     struct generation *generation =
-        arrays ? generation_create(settings, arrays, &frame, previous, err) : NULL;
+        arrays ? generation_create(settings, arrays, frames, previous, err) : NULL;
     arrays_release(arrays);
     settings_free(settings);
     return generation;

@@ -1,10 +1,13 @@
-/* A pipeline of one sensor, without streams or a daemon. For a scratch_test. */
+/* A pipeline without streams or a daemon. For a scratch_test. */
 #ifndef TESTS_SUPPORT_BARE_PIPELINE_H
 #define TESTS_SUPPORT_BARE_PIPELINE_H
 
 #include "lib/pipeline/pipeline.h"
 
-/* `groups` are the settings, all but `input`. `previous` may be NULL. */
+/*
+ * `groups` are the settings, all but `input`. If they have `sensors`, each sensor's frames have the
+ * shape `frame`. `previous` may be NULL.
+ */
 struct generation *bare_generation(const char *groups, struct shape frame,
                                    const struct generation *previous, struct error *err);
 /* For settings that must be refused: why. */
