@@ -73,15 +73,6 @@ def test_loading_matrices(folder):
         assert len(list(folder.glob("*_loaded_*"))) == 1
 
 
-def test_the_older_names_close_and_open():
-    with Bench() as bench:
-        bench.step(FRAME)
-        bench.loop.close()
-        assert bench.loop.status()["loop"] == "closed"
-        bench.loop.open()
-        assert bench.loop.status()["loop"] == "open"
-
-
 def test_set_takes_an_array_for_any_array_key(folder):
     with Bench(more="calibrate = { scale = 1; };") as bench:
         loop, mask, dark = bench.loop, FRAME % 3 > 0, np.full((4, 5), 2, np.uint16)

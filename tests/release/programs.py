@@ -11,7 +11,7 @@ TIMEOUT_S = 60
 FITS_BLOCK = 2880
 LOG = Path("background.log")
 
-# Every stage, with as few settings as will do, so that the rest show their defaults.
+# Every stage, so that each place of the status stream holds a value.
 SETTINGS = """
 input       = { stream = "camera"; };
 calibrate   = { output = "image"; };

@@ -69,14 +69,6 @@ class Loop:
         """Start commanding the mirror. With `blend`, carry on from whatever shape it holds."""
         self._command("close", "blend" if blend else None)
 
-    def open(self) -> None:
-        """The older name of open_loop()."""
-        self.open_loop()
-
-    def close(self) -> None:
-        """The older name of close_loop(). It releases nothing: it starts commanding the mirror."""
-        self.close_loop()
-
     def zero(self) -> None:
         """Clear the integrator and send that to the mirror."""
         self._command("zero")
