@@ -9,6 +9,7 @@
 #include "lib/io/stream_summary.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/json.h"
+#include "shm/named_stream.h"
 
 struct options {
     const char *directory;
@@ -142,21 +143,22 @@ static int run_info(const struct invocation *call, struct error *err)
 }
 
 struct watch {
-    struct stream *stream; /* NULL while it is gone */
+    struct named_stream named;
     uint64_t count;
     int64_t time_ns;
 };
 
-static void print_sample(struct watch *watch, bool json)
+static void print_line(struct watch *watch, bool json)
 {
-    uint64_t count = stream_count(watch->stream);
+    uint64_t count = stream_count(watch->named.stream);
     int64_t now_ns = clock_now_ns();
     double rate = count < watch->count
                       ? NAN
                       : 1e9 * (double)(count - watch->count) / (double)(now_ns - watch->time_ns);
-    *watch = (struct watch){watch->stream, count, now_ns};
+    watch->count = count;
+    watch->time_ns = now_ns;
     struct value_summary values = {NAN, NAN, NAN, NAN, 0};
-    summarise_frame(watch->stream, &values);
+    summarise_frame(watch->named.stream, &values);
     if (!json) {
         printf("%12" PRIu64 " %10.1f %12.5g %12.5g %12.5g %12.5g %10zu\n", count, rate, values.min,
                values.max, values.mean, values.rms, values.nonfinite);
@@ -171,35 +173,36 @@ static void print_sample(struct watch *watch, bool json)
     json_decref(line);
 }
 
-static void start_watch(struct watch *watch, const char *directory, const char *name,
-                        struct error *err)
+static int start_watch(struct watch *watch, struct error *err)
 {
-    struct stream *stream = stream_open_readonly(directory, name, err);
-    *watch = (struct watch){stream, stream ? stream_count(stream) : 0, clock_now_ns()};
+    if (named_stream_open(&watch->named, err) < 0)
+        return -1;
+    watch->count = stream_count(watch->named.stream);
+    watch->time_ns = clock_now_ns();
+    return 0;
 }
 
 /*
  * Opens the stream again if it was replaced or removed. Returns false then, since a rate can be
  * given only after a whole interval on one stream.
  */
-static bool follow(struct watch *watch, const char *directory, const char *name)
+static bool follow(struct watch *watch)
 {
-    enum stream_health health = watch->stream ? stream_check(watch->stream) : STREAM_REMOVED;
+    enum stream_health health = named_stream_check(&watch->named);
     if (health == STREAM_CURRENT)
         return true;
-    if (watch->stream)
-        fprintf(stderr, "stream '%s' %s\n", name, stream_health_text(health));
-    stream_close(watch->stream);
-    start_watch(watch, directory, name, NULL);
+    if (watch->named.stream)
+        fprintf(stderr, "stream '%s' %s\n", watch->named.name, stream_health_text(health));
+    start_watch(watch, NULL);
     return false;
 }
 
 static int run_watch(const struct invocation *call, struct error *err)
 {
     const struct options *options = call->options;
-    struct watch watch;
-    start_watch(&watch, options->directory, call->operands[0], err);
-    if (!watch.stream)
+    struct watch watch = {.named =
+                              named_stream(options->directory, call->operands[0], NAMED_READONLY)};
+    if (start_watch(&watch, err) < 0)
         return -1;
     interrupt_catch();
     if (!options->json)
@@ -209,12 +212,12 @@ static int run_watch(const struct invocation *call, struct error *err)
         clock_sleep((int64_t)(options->interval * 1e9));
         if (interrupt_requested())
             break;
-        if (follow(&watch, options->directory, call->operands[0])) {
-            print_sample(&watch, options->json);
+        if (follow(&watch)) {
+            print_line(&watch, options->json);
             lines++;
         }
     }
-    stream_close(watch.stream);
+    named_stream_close(&watch.named);
     return 0;
 }
 

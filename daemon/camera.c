@@ -1,9 +1,8 @@
 #include "daemon/camera.h"
 
-#include "base/clock.h"
 #include "lib/util/log.h"
 
-static struct reader *open_reader(const struct camera *camera, const struct input_settings *input,
+static struct reader *open_reader(struct stream *stream, const struct input_settings *input,
                                   enum reader_wait wait, const struct slice_map *slices,
                                   struct error *err)
 {
@@ -16,16 +15,17 @@ static struct reader *open_reader(const struct camera *camera, const struct inpu
         .semaphore = input->semaphore >= 0 ? (size_t)input->semaphore : 0,
         .slices = slices,
     };
-    return reader_open(camera->stream, &options, err);
+    return reader_open(stream, &options, err);
 }
 
-static int inspect(struct camera *camera, const struct input_settings *input, struct error *err)
+static int inspect(struct camera *camera, struct stream *stream, const struct input_settings *input,
+                   struct error *err)
 {
-    camera->type = stream_info(camera->stream)->format.type;
+    camera->type = stream_info(stream)->format.type;
     if (!element_is_real(camera->type))
         return fail_input(err, "stream %s holds %s; frames must be real", input->stream,
                           element_name(camera->type));
-    struct reader *reader = open_reader(camera, input, READER_WATCH, NULL, err);
+    struct reader *reader = open_reader(stream, input, READER_WATCH, NULL, err);
     if (!reader)
         return -1;
     camera->shape = reader_shape(reader);
@@ -33,14 +33,15 @@ static int inspect(struct camera *camera, const struct input_settings *input, st
     return 0;
 }
 
-int camera_open(struct camera *camera, const char *directory, const struct input_settings *input,
-                struct error *err)
+int camera_open(struct camera *camera, const struct input_settings *input, struct error *err)
 {
-    *camera = (struct camera){.stream = stream_open(directory, input->stream, err)};
-    if (camera->stream && inspect(camera, input, err) == 0)
-        return 0;
-    camera_close(camera);
-    return -1;
+    struct named_stream next = named_stream_successor(&camera->named);
+    if (named_stream_open(&next, err) < 0 || inspect(camera, next.stream, input, err) < 0) {
+        named_stream_close(&next);
+        return -1;
+    }
+    named_stream_replace(&camera->named, &next);
+    return 0;
 }
 
 int camera_listen(struct camera *camera, const struct input_settings *input,
@@ -50,32 +51,17 @@ int camera_listen(struct camera *camera, const struct input_settings *input,
                             : input->wait == INPUT_WAIT_AUTO ? READER_AUTO
                                                              : READER_SEMAPHORE;
     if (wait != READER_SPIN && input->semaphore < 0 &&
-        stream_info(camera->stream)->semaphores == 0) {
+        stream_info(camera->named.stream)->semaphores == 0) {
         log_warning("input stream %s has no semaphores, so it is looked at every 200 µs; "
                     "wait = \"spin\" is faster",
                     input->stream);
         wait = READER_WATCH;
     }
-    reader_close(camera->reader);
-    camera->reader = open_reader(camera, input, wait, slices, err);
-    if (camera->reader && slices && !reader_wakes_for_slices(camera->reader))
+    reader_close(camera->named.reader);
+    camera->named.reader = open_reader(camera->named.stream, input, wait, slices, err);
+    if (camera->named.reader && slices && !reader_wakes_for_slices(camera->named.reader))
         log_warning("input stream %s posts its slices to semaphores 2 and 3, but the loop has %d "
                     "and may wake only at a frame's end; free one, or set wait = \"spin\"",
-                    input->stream, reader_semaphore(camera->reader));
-    return camera->reader ? 0 : -1;
-}
-
-void camera_close(struct camera *camera)
-{
-    reader_close(camera->reader);
-    stream_close(camera->stream);
-    *camera = (struct camera){0};
-}
-
-bool outlasts_creation(int64_t *since_ns)
-{
-    int64_t now = clock_now_ns();
-    if (*since_ns == 0)
-        *since_ns = now;
-    return now - *since_ns > 250 * NS_PER_MS;
+                    input->stream, reader_semaphore(camera->named.reader));
+    return camera->named.reader ? 0 : -1;
 }

@@ -11,12 +11,13 @@ enum { START_TRIES = 10, START_PAUSE_MS = 20 };
 
 struct input {
     const struct input_settings *settings;
-    const char *path;     /* of those */
-    struct camera camera; /* without a reader if it does not fit, until its stream is replaced */
+    const char *path; /* of those settings, for messages */
+    /* A camera that does not fit keeps its file, with no reader, until the stream is replaced. */
+    struct camera camera;
     struct held_array *slice_map; /* or NULL */
-    bool known, seen;
-    int64_t failed_ns;    /* since when its stream has been there but unusable, or 0 */
-    struct error trouble; /* of no kind if there is none */
+    bool known;           /* the frame's shape was seen, or could be guessed from the arrays */
+    bool seen;            /* the frame's shape comes from the camera's stream */
+    struct error trouble; /* its kind is ERROR_NONE while there is no trouble */
 };
 
 struct inputs {
@@ -29,14 +30,15 @@ struct inputs {
     struct input items[SENSORS_MAX];
 };
 
-static bool stream_is_there(const struct inputs *inputs, const struct input *input)
+static bool has_new_file(struct input *input)
 {
-    return stream_exists(inputs->settings->streams.directory, input->settings->stream);
+    return !input->camera.named.stream &&
+           named_stream_check(&input->camera.named) == STREAM_REPLACED;
 }
 
-static int open_camera(const struct inputs *inputs, struct input *input, struct error *err)
+static int open_camera(struct input *input, struct error *err)
 {
-    if (camera_open(&input->camera, inputs->settings->streams.directory, input->settings, err) == 0)
+    if (camera_open(&input->camera, input->settings, err) == 0)
         return 0;
     return fail_prefix(err, "%s.stream", input->path);
 }
@@ -54,10 +56,10 @@ static int listen_to_camera(const struct inputs *inputs, size_t sensor, struct i
 }
 
 /* A camera that is just making its stream has a file there that is not yet valid. */
-static int open_if_there(const struct inputs *inputs, struct input *input, struct error *err)
+static int open_if_there(struct input *input, struct error *err)
 {
-    for (int tries = 1; stream_is_there(inputs, input); tries++) {
-        if (open_camera(inputs, input, err) == 0)
+    for (int tries = 1; has_new_file(input); tries++) {
+        if (open_camera(input, err) == 0)
             return 0;
         if (tries == START_TRIES)
             return -1;
@@ -80,14 +82,16 @@ struct inputs *inputs_open(const struct settings *settings, const struct arrays 
         struct input *input = &inputs->items[i];
         input->settings = settings_input(settings, i);
         input->path = settings_input_group(settings, i)->path;
+        input->camera.named =
+            named_stream(settings->streams.directory, input->settings->stream, NAMED_READER);
         struct held_array *map = sensor_slice_map(settings, arrays, i);
         input->slice_map = map ? held_array_share(map) : NULL;
-        if (open_if_there(inputs, input, err) < 0) {
+        if (open_if_there(input, err) < 0) {
             inputs_close(inputs);
             return NULL;
         }
         inputs->frames[i] = input->camera.shape;
-        input->seen = input->camera.stream;
+        input->seen = input->camera.named.stream;
         input->known = input->seen || frame_guess(settings, arrays, i, &inputs->frames[i]);
     }
     return inputs;
@@ -96,7 +100,7 @@ struct inputs *inputs_open(const struct settings *settings, const struct arrays 
 void inputs_release(struct inputs *inputs)
 {
     for (size_t i = 0; i < inputs->count; i++)
-        camera_close(&inputs->items[i].camera);
+        named_stream_close(&inputs->items[i].camera.named);
 }
 
 void inputs_close(struct inputs *inputs)
@@ -128,7 +132,8 @@ int inputs_check_usable(const struct inputs *inputs, bool closing, struct error 
 {
     for (const struct input *input = inputs->items; input < inputs->items + inputs->count;
          input++) {
-        if (closing && input->camera.stream && !input->camera.reader && input->trouble.kind)
+        if (closing && input->camera.named.stream && !input->camera.named.reader &&
+            input->trouble.kind)
             return fail_runtime(err, "input stream %s has a shape that does not fit",
                                 input->settings->stream);
         if (!input->known)
@@ -139,7 +144,10 @@ int inputs_check_usable(const struct inputs *inputs, bool closing, struct error 
     return 0;
 }
 
-/* `why` is NULL once it is gone. The status shows the first sensor's that has any. */
+/*
+ * `why` is NULL once the trouble is over. The status shows the trouble of the first sensor that has
+ * any.
+ */
 static void set_trouble(struct inputs *inputs, struct input *input, const struct error *why)
 {
     input->trouble = why ? *why : (struct error){0};
@@ -153,14 +161,13 @@ static int attach(struct inputs *inputs, size_t sensor, struct error *err)
 {
     struct input *input = &inputs->items[sensor];
     struct camera *camera = &input->camera;
-    if (outputs_check_apart(inputs->outputs, camera->stream, err) < 0 ||
+    if (outputs_check_apart(inputs->outputs, camera->named.stream, err) < 0 ||
         listen_to_camera(inputs, sensor, input, err) < 0)
         return -1;
-    outputs_compare_versions(inputs->outputs, camera->stream);
-    loop_set_input(inputs->loop, sensor, camera->reader, camera->type);
+    outputs_compare_versions(inputs->outputs, camera->named.stream);
+    loop_set_input(inputs->loop, sensor, camera->named.reader, camera->type);
     inputs->frames[sensor] = camera->shape;
     input->seen = true;
-    input->failed_ns = 0;
     set_trouble(inputs, input, NULL);
     log_notice("attached to %s: %s frames of shape %s", input->settings->stream,
                element_name(camera->type), shape_text(camera->shape).text);
@@ -174,7 +181,7 @@ int inputs_attach(struct inputs *inputs, struct loop *loop, const struct outputs
     inputs->outputs = outputs;
     inputs->monitor = monitor;
     for (size_t i = 0; i < inputs->count; i++)
-        if (inputs->items[i].camera.stream && !inputs->items[i].trouble.kind &&
+        if (inputs->items[i].camera.named.stream && !inputs->items[i].trouble.kind &&
             attach(inputs, i, err) < 0)
             return -1;
     return 0;
@@ -192,7 +199,7 @@ static void try_attach(struct inputs *inputs, size_t sensor)
     if (attach(inputs, sensor, &why) == 0)
         return;
     set_trouble(inputs, &inputs->items[sensor], &why);
-    camera_close(&inputs->items[sensor].camera);
+    named_stream_close(&inputs->items[sensor].camera.named);
 }
 
 /* Whether the loop that was built on a guess will do for the camera's frames. */
@@ -254,29 +261,29 @@ static void meet_camera_again(struct inputs *inputs, size_t sensor)
 static void drop_if_outdated(struct inputs *inputs, size_t sensor)
 {
     struct input *input = &inputs->items[sensor];
-    enum stream_health health =
-        input->camera.stream ? stream_check(input->camera.stream) : STREAM_CURRENT;
+    if (!input->camera.named.stream)
+        return;
+    enum stream_health health = named_stream_check(&input->camera.named);
     if (health == STREAM_CURRENT)
         return;
     log_warning("input stream %s %s", input->settings->stream, stream_health_text(health));
-    if (input->camera.reader)
+    if (input->camera.named.reader)
         loop_set_input(inputs->loop, sensor, NULL, ELEMENT_NONE);
-    camera_close(&input->camera);
+    named_stream_close(&input->camera.named);
 }
 
-/* True if it has opened a camera that was not open. */
+/* Opens the camera if it is closed and its stream is there. Returns true if it was opened now. */
 static bool find_camera(struct inputs *inputs, struct input *input)
 {
     struct error why;
-    if (input->camera.stream)
+    if (input->camera.named.stream)
         return false;
-    if (!stream_is_there(inputs, input)) {
-        input->failed_ns = 0;
+    if (!has_new_file(input)) {
         set_trouble(inputs, input, NULL);
-    } else if (open_camera(inputs, input, &why) < 0 && outlasts_creation(&input->failed_ns)) {
+    } else if (open_camera(input, &why) < 0 && named_stream_overdue(&input->camera.named)) {
         set_trouble(inputs, input, &why);
     }
-    return input->camera.stream;
+    return input->camera.named.stream;
 }
 
 struct generation *inputs_follow(struct inputs *inputs, const struct generation *present)
@@ -299,5 +306,5 @@ void inputs_try_again(struct inputs *inputs)
 {
     for (size_t i = 0; i < inputs->count; i++)
         if (!inputs->items[i].seen)
-            camera_close(&inputs->items[i].camera);
+            named_stream_close(&inputs->items[i].camera.named);
 }

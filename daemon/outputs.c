@@ -4,25 +4,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/camera.h"
 #include "daemon/stream_version.h"
 #include "lib/io/axes.h"
 #include "lib/io/location.h"
 #include "lib/loop/statistics.h"
 #include "lib/util/log.h"
+#include "shm/named_stream.h"
 
 struct output_state {
     struct output_plan plan;
-    bool created;      /* by this process */
-    int64_t failed_ns; /* since when its stream has not been current, or 0 */
+    struct named_stream named; /* holds no file if the plan has no name */
+    bool created;              /* by this process */
 };
 
 struct outputs {
     const struct settings *settings;
-    bool driving;        /* it holds the mirrors' driver locks */
+    bool driving;        /* the mirrors' driver locks are held */
     bool always_driving; /* the mirrors move without a closed loop too */
     size_t count;
-    struct output *streams;
+    struct output *streams; /* what the loop is given of each item */
     struct output_state *items;
 };
 
@@ -97,7 +97,7 @@ static int check_output(const struct output_plan *plan, const struct settings *s
     return stream ? 0 : -1;
 }
 
-/* The settings refuse one name twice, but a link gives a stream two. */
+/* The settings refuse two outputs of one name, but a link can give one stream two names. */
 static int check_links(const struct generation *generation, size_t index, struct error *err)
 {
     const char *directory = generation->settings->streams.directory;
@@ -123,26 +123,22 @@ int outputs_check(const struct generation *generation, struct error *err)
     return 0;
 }
 
-static void close_output(struct output *output)
-{
-    writer_close(output->writer);
-    stream_close(output->stream);
-    *output = (struct output){0};
-}
-
-/* With `replace`, it creates the stream whatever is there. */
-static int open_output(struct outputs *outputs, size_t index, bool replace, struct output *output,
-                       struct error *err)
+/* Gives `named` the output's file. With `replace`, a new stream takes the place of whatever is
+ * there. */
+static int open_output(struct outputs *outputs, size_t index, bool replace,
+                       struct named_stream *named, struct error *err)
 {
     struct output_state *item = &outputs->items[index];
-    item->created = !stream_exists(outputs->settings->streams.directory, item->plan.name);
-    *output = (struct output){.stream = open_stream(&item->plan, outputs->settings, replace, err)};
-    if (output->stream && stream_lock(output->stream, STREAM_LOCK_OWNER, err) == 0)
-        output->writer = writer_open(output->stream, err);
-    if (output->writer)
-        return 0;
-    close_output(output);
-    return fail_prefix(err, "%s", item->plan.key);
+    item->created = !stream_exists(named->directory, named->name);
+    if (named_stream_take(named, open_stream(&item->plan, outputs->settings, replace, err), err) <
+        0)
+        return fail_prefix(err, "%s", item->plan.key);
+    return 0;
+}
+
+static struct output output_for_loop(const struct named_stream *named)
+{
+    return (struct output){.stream = named->stream, .writer = named->writer};
 }
 
 static int open_all(struct outputs *outputs, const struct generation *generation, bool shapes_known,
@@ -154,12 +150,15 @@ static int open_all(struct outputs *outputs, const struct generation *generation
         return fail_memory(err);
     outputs->count = output_count(generation);
     for (size_t i = 0; shapes_known && i < outputs->count; i++) {
-        outputs->items[i].plan = output_plan(generation, i);
+        struct output_state *item = &outputs->items[i];
+        item->plan = output_plan(generation, i);
+        item->named =
+            named_stream(outputs->settings->streams.directory, item->plan.name, NAMED_OWNER);
         if (check_links(generation, i, err) < 0)
             return -1;
-        if (outputs->items[i].plan.name[0] &&
-            open_output(outputs, i, false, &outputs->streams[i], err) < 0)
+        if (item->plan.name[0] && open_output(outputs, i, false, &item->named, err) < 0)
             return -1;
+        outputs->streams[i] = output_for_loop(&item->named);
     }
     outputs->always_driving = !generation->controller;
     return shapes_known && outputs->always_driving ? outputs_take_mirrors(outputs, err) : 0;
@@ -185,7 +184,7 @@ void outputs_close(struct outputs *outputs)
     if (!outputs)
         return;
     for (size_t i = 0; i < outputs->count; i++)
-        close_output(&outputs->streams[i]);
+        named_stream_close(&outputs->items[i].named);
     free(outputs->streams);
     free(outputs->items);
     free(outputs);
@@ -200,8 +199,7 @@ int outputs_check_apart(const struct outputs *outputs, const struct stream *inpu
                         struct error *err)
 {
     for (size_t i = 0; i < outputs->count; i++) {
-        const struct stream *output = outputs->streams[i].stream;
-        if (output && array_same_place(stream_info(output)->path, stream_info(input)->path))
+        if (named_stream_leads_to(&outputs->items[i].named, input))
             return fail_input(err, "%s: stream %s is the input stream under another name",
                               outputs->items[i].plan.key, outputs->items[i].plan.name);
     }
@@ -259,9 +257,10 @@ static void release_mirrors(struct outputs *outputs)
 
 static int take_mirror(struct stream *mirror, struct error *err)
 {
-    if (stream_check(mirror) != STREAM_CURRENT)
+    enum stream_health health = stream_check(mirror);
+    if (health != STREAM_CURRENT)
         return fail_runtime(err, "stream %s %s, and cannot be written yet",
-                            stream_info(mirror)->name, stream_health_text(stream_check(mirror)));
+                            stream_info(mirror)->name, stream_health_text(health));
     return stream_lock(mirror, STREAM_LOCK_DRIVER, err);
 }
 
@@ -282,21 +281,19 @@ int outputs_take_mirrors(struct outputs *outputs, struct error *err)
 static int reopen(struct outputs *outputs, size_t index, bool replace, struct loop *loop,
                   struct error *err)
 {
-    struct output *old = &outputs->streams[index], fresh;
-    bool drives = outputs->driving && outputs->items[index].plan.drives_mirror;
-    /* A file that was rewritten in place still has the old handle's locks. */
-    stream_unlock(old->stream, STREAM_LOCK_OWNER);
-    stream_unlock(old->stream, STREAM_LOCK_DRIVER);
+    struct output_state *item = &outputs->items[index];
+    bool drives = outputs->driving && item->plan.drives_mirror;
+    struct named_stream fresh = named_stream_successor(&item->named);
     if (open_output(outputs, index, false, &fresh, err) < 0 &&
         (!replace || open_output(outputs, index, true, &fresh, err) < 0))
         return -1;
     if (drives && stream_lock(fresh.stream, STREAM_LOCK_DRIVER, err) < 0) {
-        close_output(&fresh);
+        named_stream_close(&fresh);
         return -1;
     }
-    loop_set_output(loop, index, fresh);
-    close_output(old);
-    *old = fresh;
+    outputs->streams[index] = output_for_loop(&fresh);
+    loop_set_output(loop, index, outputs->streams[index]);
+    named_stream_replace(&item->named, &fresh);
     return 0;
 }
 
@@ -309,24 +306,25 @@ static void stop_driving(const struct output_state *item, enum stream_health hea
     loop_open(loop, EVENT_OUTPUT_LOST, culprit);
 }
 
-/* Only a stream that is gone, or that was ours and is ruined, is made anew. */
+/*
+ * Moves to the file that the output's name now leads to. A new stream is created only if the name
+ * has stayed absent or the loop's own file has stayed damaged, so that another program's stream is
+ * never replaced.
+ */
 static int follow(struct outputs *outputs, size_t index, struct loop *loop, struct error *err)
 {
     struct output_state *item = &outputs->items[index];
-    const struct stream *stream = outputs->streams[index].stream;
-    enum stream_health health = stream ? stream_check(stream) : STREAM_CURRENT;
-    if (health == STREAM_CURRENT) {
-        item->failed_ns = 0;
+    enum stream_health health =
+        item->named.stream ? named_stream_check(&item->named) : STREAM_CURRENT;
+    if (health == STREAM_CURRENT)
         return 0;
-    }
     if (item->plan.drives_mirror && loop_is_driving(loop))
         stop_driving(item, health, loop);
-    bool overdue = outlasts_creation(&item->failed_ns);
+    bool overdue = named_stream_overdue(&item->named);
     if (health == STREAM_REMOVED && !overdue)
         return 0;
     if (reopen(outputs, index, health == STREAM_DAMAGED && overdue, loop, err) < 0)
         return overdue ? -1 : 0;
-    item->failed_ns = 0;
     log_warning("output stream %s %s; writing to the new one", item->plan.name,
                 stream_health_text(health));
     return 0;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "shm/named_stream.h"
 
 /* What an item of the sampled streams is to read. */
 struct wanted {
@@ -18,27 +19,29 @@ static struct wanted find_wanted(const struct generation *generation, size_t ite
     return (struct wanted){channel->stream.text, channel->sum};
 }
 
-static struct stream *open_stream(const struct generation *generation, size_t item,
-                                  struct error *err)
+static int check_fits(const struct stream *stream, const struct sample *sample, struct error *err)
+{
+    const struct stream_info *info = stream_info(stream);
+    struct stream_format format = info->format;
+    if (element_is_real(format.type) &&
+        (sample->option->first_element || shape_count(format.shape) == sample->count))
+        return 0;
+    return fail_input(err, "stream %s holds %s of shape %s, not %zu real values", info->name,
+                      element_name(format.type), shape_text(format.shape).text, sample->count);
+}
+
+/* Leaves `named` without a file if the item has no stream, or none that fits. */
+static void open_item(struct named_stream *named, const struct generation *generation, size_t item,
+                      struct error *err)
 {
     struct wanted wanted = find_wanted(generation, item);
     if (!wanted.stream)
-        return NULL;
-    const struct sample *sample = wanted.sample;
-    struct stream *stream =
-        stream_open_readonly(generation->settings->streams.directory, wanted.stream, err);
-    if (stream) {
-        struct stream_format format = stream_info(stream)->format;
-        if (element_is_real(format.type) &&
-            (sample->option->first_element || shape_count(format.shape) == sample->count))
-            return stream;
-        error_format(err, ERROR_INPUT, "stream %s holds %s of shape %s, not %zu real values",
-                     wanted.stream, element_name(format.type), shape_text(format.shape).text,
-                     sample->count);
+        return;
+    *named = named_stream(generation->settings->streams.directory, wanted.stream, NAMED_READONLY);
+    if (named_stream_open(named, err) < 0 || check_fits(named->stream, wanted.sample, err) < 0) {
+        named_stream_close(named);
+        error_format_prefix(err, "%s", wanted.sample->key);
     }
-    stream_close(stream);
-    error_format_prefix(err, "%s", sample->key);
-    return NULL;
 }
 
 static size_t item_count(const struct sampled_streams *streams)
@@ -52,32 +55,49 @@ struct sampled_streams *sampled_streams_open(const struct generation *generation
     size_t items = generation->sample_count + generation->channel_count;
     struct sampled_streams *streams =
         buffer_alloc(1, sizeof *streams + items * sizeof *streams->items);
-    if (!streams) {
+    struct named_stream *named = calloc(max_size(items, 1), sizeof *named);
+    if (!streams || !named) {
+        free(streams);
+        free(named);
         (void)fail_memory(why);
         return NULL;
     }
     streams->count = generation->sample_count;
     streams->channel_count = generation->channel_count;
-    for (size_t i = 0; i < items; i++)
-        streams->items[i].stream = open_stream(generation, i, why->kind ? NULL : why);
+    streams->named = named;
+    for (size_t i = 0; i < items; i++) {
+        open_item(&named[i], generation, i, why->kind ? NULL : why);
+        streams->items[i].stream = named[i].stream;
+    }
     return streams;
 }
 
 void sampled_streams_close(struct sampled_streams *streams)
 {
-    for (size_t i = 0; streams && i < item_count(streams); i++)
-        stream_close(streams->items[i].stream);
+    if (!streams)
+        return;
+    for (size_t i = 0; i < item_count(streams); i++)
+        named_stream_close(&streams->named[i]);
+    free(streams->named);
     free(streams);
+}
+
+static bool has_returned(const struct generation *generation, size_t item)
+{
+    struct named_stream trial = {0};
+    open_item(&trial, generation, item, NULL);
+    bool fits = trial.stream;
+    named_stream_close(&trial);
+    return fits;
 }
 
 bool sampled_streams_outdated(const struct sampled_streams *streams,
                               const struct generation *generation)
 {
     for (size_t i = 0; i < item_count(streams); i++) {
-        const struct stream *stream = streams->items[i].stream;
-        struct stream *returned = stream ? NULL : open_stream(generation, i, NULL);
-        stream_close(returned);
-        if (returned || (stream && stream_check(stream) != STREAM_CURRENT))
+        struct named_stream *named = &streams->named[i];
+        if (named->stream ? named_stream_check(named) != STREAM_CURRENT
+                          : has_returned(generation, i))
             return true;
     }
     return false;

@@ -5,14 +5,14 @@
 #include "lib/loop/sampling.h"
 
 /*
- * Opens those that fit the generation. `why` tells of the first that does not, or else is of no
- * kind. NULL only when memory is short.
+ * Opens the streams that exist and fit the generation. `why` describes the first that does not, and
+ * otherwise has the kind ERROR_NONE. Returns NULL only when memory is short.
  */
 struct sampled_streams *sampled_streams_open(const struct generation *generation,
                                              struct error *why);
 /* Takes NULL. */
 void sampled_streams_close(struct sampled_streams *streams);
-/* Whether opening them again would give other streams. */
+/* Whether sampled_streams_open() would now give other files than those in `streams`. */
 bool sampled_streams_outdated(const struct sampled_streams *streams,
                               const struct generation *generation);
 

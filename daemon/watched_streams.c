@@ -1,49 +1,60 @@
 #include "daemon/watched_streams.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-static void forget(struct watched *watched)
+#include "shm/named_stream.h"
+
+struct watched {
+    struct named_stream named;
+    bool new_file;  /* no update of the file that is held has been loaded or reported */
+    uint64_t count; /* otherwise, cnt0 of the last such update */
+};
+
+static void forget(struct watched **watched)
 {
-    stream_close(watched->stream);
-    *watched = (struct watched){0};
+    if (*watched)
+        named_stream_close(&(*watched)->named);
+    free(*watched);
+    *watched = NULL;
 }
 
-static void keep_open(struct watched *watched, const char *directory, const char *name,
-                      const struct array *loaded)
+static bool holds_loaded_file(const struct watched *watched, const struct array *loaded)
 {
-    if (strcmp(watched->name, name) != 0) {
-        forget(watched);
-        snprintf(watched->name, sizeof watched->name, "%s", name);
-        watched->inode = loaded->inode;
-        watched->count = loaded->stream_count;
-    }
-    if (watched->stream && stream_check(watched->stream) != STREAM_CURRENT) {
-        stream_close(watched->stream);
-        watched->stream = NULL;
-        watched->inode = 0; /* the next file may be given the same number */
-    }
-    if (!watched->stream)
-        watched->stream = stream_open_readonly(directory, name, NULL);
+    return watched->named.stream && stream_info(watched->named.stream)->inode == loaded->inode;
+}
+
+/* Returns NULL if memory is short, and the next poll tries again. */
+static struct watched *start_watching(const char *directory, const char *name,
+                                      const struct array *loaded)
+{
+    struct watched *watched = malloc(sizeof *watched);
+    if (!watched)
+        return NULL;
+    watched->named = named_stream(directory, name, NAMED_READONLY);
+    named_stream_open(&watched->named, NULL);
+    watched->new_file = !holds_loaded_file(watched, loaded);
+    watched->count = loaded->stream_count;
+    return watched;
 }
 
 static bool has_update(struct watched *watched, const struct array *loaded)
 {
+    /* A new file always counts, because it may have been given the loaded file's inode number. */
+    watched->new_file |= named_stream_follow(&watched->named, NULL) != NAMED_UNCHANGED;
+    const struct stream *stream = watched->named.stream;
     struct stream_mark mark;
-    /* With a count of 0 it has just been made, and is yet to be filled. */
-    if (!watched->stream || !stream_read_begin(watched->stream, &mark) || mark.count == 0)
+    /* A stream with a count of 0 has just been made, and is yet to be filled. */
+    if (!stream || !stream_read_begin(stream, &mark) || mark.count == 0)
         return false;
-    uint64_t inode = stream_info(watched->stream)->inode;
-    if (inode == watched->inode && mark.count == watched->count)
-        return false;
-    bool in_use =
-        inode == watched->inode && inode == loaded->inode && mark.count == loaded->stream_count;
-    watched->inode = inode;
+    bool in_use = holds_loaded_file(watched, loaded) && mark.count == loaded->stream_count;
+    bool updated = watched->new_file || (mark.count != watched->count && !in_use);
+    watched->new_file = false;
     watched->count = mark.count;
-    return !in_use;
+    return updated;
 }
 
-/* The loop reads a sampled stream itself, once that is there. */
+/* A sampled stream is watched only while it is absent. Once it exists, the loop reads it itself. */
 static const char *name_to_watch(const struct generation *generation,
                                  const struct stage_array *array)
 {
@@ -60,15 +71,16 @@ struct array_set watched_streams_poll(struct watched_streams *streams,
     struct array_set updated = {0};
     for (size_t i = 0; i < generation->arrays->count; i++) {
         const struct stage_array *array = &generation->arrays->items[i];
-        struct watched *watched = &streams->items[i];
+        struct watched **watched = &streams->items[i];
         const char *name = name_to_watch(generation, array);
-        if (!name) {
+        if (*watched && (!name || strcmp((*watched)->named.name, name) != 0))
             forget(watched);
+        if (!name)
             continue;
-        }
         const struct array *loaded = array->held ? &array->held->array : &nothing;
-        keep_open(watched, generation->settings->streams.directory, name, loaded);
-        updated.has[i] = has_update(watched, loaded);
+        if (!*watched)
+            *watched = start_watching(generation->settings->streams.directory, name, loaded);
+        updated.has[i] = *watched && has_update(*watched, loaded);
     }
     return updated;
 }

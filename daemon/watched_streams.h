@@ -4,13 +4,9 @@
 
 #include "lib/pipeline/generation.h"
 
-/* All zero is a new one. It has an item for each of the generation's arrays. */
+/* Starts as all zero, and has an item for each of the generation's arrays. */
 struct watched_streams {
-    struct watched {
-        char name[STREAM_NAME_MAX + 1];
-        struct stream *stream;
-        uint64_t inode, count; /* of the last update reported or loaded */
-    } items[ARRAYS_MAX];
+    struct watched *items[ARRAYS_MAX]; /* NULL where the array is not a stream to watch */
 };
 
 /* The arrays that have had a whole update since the last call, or since they were loaded. */

@@ -7,48 +7,33 @@
 
 #include "base/clock.h"
 #include "lib/api/result.h"
-#include "shm/writer.h"
+#include "shm/named_stream.h"
 
 #define CHECK_PERIOD_NS (50 * NS_PER_MS)
 #define READ_TIMEOUT_NS (2 * NS_PER_S)
 
 struct aortc_stream {
-    struct stream *stream;
-    struct writer *writer;
-    struct reader *reader;
     bool waiting;   /* the reader has tried for a semaphore */
     uint64_t given; /* cnt0 of the last frame given, or at opening */
     int64_t next_check_ns;
     struct slice_map *slices;
     size_t next_slice;
-    char directory[PATH_MAX];
+    struct named_stream named; /* always holds a file, with a writer and a reader */
 };
 
 static const struct reader_options watching = {.wait = READER_WATCH};
 
-static void release(struct aortc_stream *handle)
+/* Moves the handle to the file that `next` holds. On failure the handle keeps its present file. */
+static int adopt(struct aortc_stream *handle, struct named_stream *next, struct error *err)
 {
-    reader_close(handle->reader);
-    writer_close(handle->writer);
-    stream_close(handle->stream);
-}
-
-/* Takes over `stream` in place of the present one, which stays if this fails. */
-static int adopt(struct aortc_stream *handle, struct stream *stream, struct error *err)
-{
-    struct writer *writer = stream ? writer_open(stream, err) : NULL;
-    struct reader *reader = writer ? reader_open(stream, &watching, err) : NULL;
-    if (!reader) {
-        writer_close(writer);
-        stream_close(stream);
+    next->reader = reader_open(next->stream, &watching, err);
+    if (!next->reader) {
+        named_stream_close(next);
         return -1;
     }
     /* If the stream was re-created, every frame in the new one counts as new. */
-    handle->given = handle->stream ? 0 : stream_count(stream);
-    release(handle);
-    handle->stream = stream;
-    handle->writer = writer;
-    handle->reader = reader;
+    handle->given = handle->named.stream ? 0 : stream_count(next->stream);
+    named_stream_replace(&handle->named, next);
     handle->waiting = false;
     handle->next_slice = 0;
     return 0;
@@ -63,16 +48,18 @@ static int start(const char *directory, const char *name, const struct stream_fo
     struct aortc_stream *handle = *result = calloc(1, sizeof *handle);
     if (!handle)
         return fail_memory(err);
-    /* Absolute, because the program may change its directory. */
-    if (!realpath(stream_directory(directory), handle->directory))
-        snprintf(handle->directory, sizeof handle->directory, "%s", stream_directory(directory));
-    struct stream_options options = {.directory = handle->directory,
+    /* The path is made absolute, because the program may change its working directory. */
+    char absolute[PATH_MAX];
+    directory = stream_directory(directory);
+    struct named_stream first =
+        named_stream(realpath(directory, absolute) ? absolute : directory, name, NAMED_WRITER);
+    struct stream_options options = {.directory = first.directory,
                                      .version = flags & AORTC_VERSION_2_01 ? "2.01" : NULL,
                                      .permissions = flags & AORTC_EVERYONE ? 0666 : 0};
-    struct stream *stream = !format                 ? stream_open(handle->directory, name, err)
+    struct stream *stream = !format                 ? stream_open(first.directory, name, err)
                             : flags & AORTC_REPLACE ? stream_create(&options, name, format, err)
                                                     : stream_attach(&options, name, format, err);
-    if (adopt(handle, stream, err) == 0)
+    if (named_stream_take(&first, stream, err) == 0 && adopt(handle, &first, err) == 0)
         return 0;
     free(handle);
     *result = NULL;
@@ -105,7 +92,7 @@ void aortc_stream_close(struct aortc_stream *stream)
 {
     if (!stream)
         return;
-    release(stream);
+    named_stream_close(&stream->named);
     slice_map_free(stream->slices);
     free(stream);
 }
@@ -117,27 +104,29 @@ int aortc_stream_remove(const char *directory, const char *name)
 
 enum aortc_type aortc_stream_type(const struct aortc_stream *stream)
 {
-    return (enum aortc_type)stream_info(stream->stream)->format.type;
+    return (enum aortc_type)stream_info(stream->named.stream)->format.type;
 }
 
 size_t aortc_stream_shape(const struct aortc_stream *stream, size_t size[3])
 {
-    struct shape shape = reader_shape(stream->reader);
+    struct shape shape = reader_shape(stream->named.reader);
     memcpy(size, shape.size, sizeof shape.size);
     return shape.axes;
 }
 
 static int move_to_successor(struct aortc_stream *handle, struct error *err)
 {
-    const struct stream_info *old = stream_info(handle->stream);
-    struct stream *stream = stream_open(handle->directory, old->name, err);
-    const struct stream_format *format = stream ? &stream_info(stream)->format : &old->format;
+    const struct stream_info *old = stream_info(handle->named.stream);
+    struct named_stream next = named_stream_successor(&handle->named);
+    if (named_stream_open(&next, err) < 0)
+        return -1;
+    const struct stream_format *format = &stream_info(next.stream)->format;
     if (format->type == old->format.type && format->ring == old->format.ring &&
         shape_equal(format->shape, old->format.shape))
-        return adopt(handle, stream, err);
+        return adopt(handle, &next, err);
     fail_runtime(err, "stream '%s' was re-created as %s %s; open it again", old->name,
                  element_name(format->type), shape_text(format->shape).text);
-    stream_close(stream);
+    named_stream_close(&next);
     return -1;
 }
 
@@ -145,12 +134,12 @@ static int move_to_successor(struct aortc_stream *handle, struct error *err)
 static int follow(struct aortc_stream *handle, struct error *err)
 {
     int64_t now_ns = clock_now_ns();
-    if (now_ns < handle->next_check_ns && !stream_broken(handle->stream))
+    if (now_ns < handle->next_check_ns && !stream_broken(handle->named.stream))
         return 0;
-    enum stream_health health = stream_check(handle->stream);
+    enum stream_health health = named_stream_check(&handle->named);
     /* milk removes a stream before it makes the next, so a missing one may yet come back. */
-    bool usable =
-        health == STREAM_CURRENT || (health == STREAM_REMOVED && !stream_broken(handle->stream));
+    bool usable = health == STREAM_CURRENT ||
+                  (health == STREAM_REMOVED && !stream_broken(handle->named.stream));
     if (!usable && move_to_successor(handle, err) < 0)
         return -1;
     handle->next_check_ns = now_ns + CHECK_PERIOD_NS;
@@ -162,10 +151,10 @@ static int check_frame(const struct aortc_stream *handle, const void *pixels, si
 {
     if (!handle || !pixels)
         return fail_input(err, "the stream's handle or the pixels are NULL");
-    if (bytes != writer_frame_bytes(handle->writer))
+    if (bytes != writer_frame_bytes(handle->named.writer))
         return fail_input(err, "stream '%s': a frame has %zu bytes, not %zu",
-                          stream_info(handle->stream)->name, writer_frame_bytes(handle->writer),
-                          bytes);
+                          stream_info(handle->named.stream)->name,
+                          writer_frame_bytes(handle->named.writer), bytes);
     return 0;
 }
 
@@ -184,9 +173,9 @@ static int report_write(const struct aortc_stream *handle, uint64_t written, uin
 {
     if (count)
         *count = written;
-    if (stream_broken(handle->stream))
+    if (stream_broken(handle->named.stream))
         return fail_runtime(err, "stream '%s' was truncated, or its file system is full",
-                            stream_info(handle->stream)->name);
+                            stream_info(handle->named.stream)->name);
     return 0;
 }
 
@@ -199,7 +188,7 @@ int aortc_stream_write(struct aortc_stream *stream, const void *pixels, size_t b
     struct frame origin = acquired_at(atime_ns);
     stream->next_slice = 0;
     return api_result(
-        report_write(stream, writer_write(stream->writer, pixels, &origin), count, err));
+        report_write(stream, writer_write(stream->named.writer, pixels, &origin), count, err));
 }
 
 static struct slice_map *read_map(const uint16_t *map, size_t pixels, struct error *err)
@@ -220,10 +209,10 @@ static int set_slices(struct aortc_stream *handle, size_t slices, const uint16_t
 {
     if (!handle)
         return fail_input(err, "the stream's handle is NULL");
-    if (writer_check_slices(handle->writer, err) < 0)
+    if (writer_check_slices(handle->named.writer, err) < 0)
         return -1;
-    const char *name = stream_info(handle->stream)->name;
-    size_t pixels = shape_count(reader_shape(handle->reader));
+    const char *name = stream_info(handle->named.stream)->name;
+    size_t pixels = shape_count(reader_shape(handle->named.reader));
     struct slice_map *map =
         numbers ? read_map(numbers, pixels, err) : slice_map_even(pixels, slices, err);
     if (!map)
@@ -246,7 +235,7 @@ int aortc_stream_set_slices(struct aortc_stream *stream, size_t slices, const ui
 
 static int check_slice(struct aortc_stream *handle, size_t slice, struct error *err)
 {
-    const char *name = stream_info(handle->stream)->name;
+    const char *name = stream_info(handle->named.stream)->name;
     if (!handle->slices)
         return fail_input(err, "stream '%s': call aortc_stream_set_slices() first", name);
     /* Only a frame's start may move to a re-created stream, which lacks the earlier slices. */
@@ -265,7 +254,8 @@ int aortc_stream_write_slice(struct aortc_stream *stream, const void *pixels, si
     if (check_frame(stream, pixels, bytes, err) < 0 || check_slice(stream, slice, err) < 0)
         return api_result(-1);
     struct frame origin = acquired_at(atime_ns);
-    uint64_t written = writer_write_slice(stream->writer, stream->slices, slice, pixels, &origin);
+    uint64_t written =
+        writer_write_slice(stream->named.writer, stream->slices, slice, pixels, &origin);
     stream->next_slice = (slice + 1) % stream->slices->slices;
     return api_result(report_write(stream, written, count, err));
 }
@@ -276,11 +266,11 @@ static bool take_frame(struct aortc_stream *handle, int64_t until_ns, void *pixe
 {
     struct frame frame;
     struct stream_mark mark;
-    if (reader_wait(handle->reader, until_ns, NULL, &frame) != READER_FRAME)
+    if (reader_wait(handle->named.reader, until_ns, NULL, &frame) != READER_FRAME)
         return false;
-    memcpy(pixels, frame.pixels, writer_frame_bytes(handle->writer));
-    stream_read_begin(handle->stream, &mark);
-    if (!reader_intact(handle->reader, &frame))
+    memcpy(pixels, frame.pixels, writer_frame_bytes(handle->named.writer));
+    stream_read_begin(handle->named.stream, &mark);
+    if (!reader_intact(handle->named.reader, &frame))
         return false;
     uint64_t passed = frame.count - handle->given - 1;
     uint64_t atime = (uint64_t)frame.atime.tv_sec * NS_PER_S + (uint64_t)frame.atime.tv_nsec;
@@ -299,14 +289,14 @@ int aortc_stream_read(struct aortc_stream *stream, void *pixels, size_t bytes,
     if (stream)
         stream->next_check_ns = 0;
     while (prepare(stream, pixels, bytes, err) == 0) {
-        reader_start_after(stream->reader, stream_count(stream->stream) - 1);
+        reader_start_after(stream->named.reader, stream_count(stream->named.stream) - 1);
         if (take_frame(stream, clock_now_ns() + CHECK_PERIOD_NS, pixels, frame))
             return AORTC_OK;
         if (clock_now_ns() >= deadline_ns) {
             fail_runtime(err,
                          "stream '%s' is half written: its writer is still at work, or died "
                          "in mid-write",
-                         stream_info(stream->stream)->name);
+                         stream_info(stream->named.stream)->name);
             break;
         }
     }
@@ -318,13 +308,13 @@ static void start_waiting(struct aortc_stream *handle)
 {
     if (handle->waiting)
         return;
-    struct reader *reader = reader_open(handle->stream, NULL, NULL);
+    struct reader *reader = reader_open(handle->named.stream, NULL, NULL);
     handle->waiting = true;
     if (reader) {
-        reader_close(handle->reader);
-        handle->reader = reader;
+        reader_close(handle->named.reader);
+        handle->named.reader = reader;
     }
-    reader_start_after(handle->reader, handle->given);
+    reader_start_after(handle->named.reader, handle->given);
 }
 
 int aortc_stream_wait(struct aortc_stream *stream, void *pixels, size_t bytes, double seconds,
@@ -343,7 +333,7 @@ int aortc_stream_wait(struct aortc_stream *stream, void *pixels, size_t bytes, d
             return AORTC_OK;
         if (clock_now_ns() >= deadline_ns) {
             fail_runtime(err, "stream '%s': no frame within %g s",
-                         stream_info(stream->stream)->name, seconds);
+                         stream_info(stream->named.stream)->name, seconds);
             return AORTC_TIMEOUT;
         }
     }

@@ -11,6 +11,7 @@
 struct sampled_streams {
     size_t count; /* of the samples */
     size_t channel_count;
+    struct named_stream *named; /* the control thread's handle for each item's stream */
     struct sampled_stream {
         struct stream *stream; /* NULL where the last value stands */
         uint64_t taken;        /* the cnt0 last looked at */

@@ -11,17 +11,15 @@
 #include "base/clock.h"
 #include "lib/settings/settings.h"
 #include "lib/status/fields.h"
-#include "shm/writer.h"
+#include "shm/named_stream.h"
 
 enum { ELEMENTS_MAX = 1 << 20 };
 #define READ_WAIT_NS (2 * NS_PER_S)
 
 struct status_writer {
-    char name[STREAM_NAME_MAX + 1];
-    char directory[PATH_MAX], version[8], group[256];
+    struct named_stream named; /* holds no file while the stream cannot be made again */
+    char version[8], group[256];
     mode_t permissions;
-    struct stream *stream; /* NULL while it cannot be made again */
-    struct writer *writer;
     double started;
     struct status last;
 };
@@ -33,75 +31,64 @@ static int stream_name_of(const char *loop, char name[STREAM_NAME_MAX + 1], stru
     return stream_name_check(loop, err);
 }
 
-static void detach(struct status_writer *writer)
-{
-    writer_close(writer->writer);
-    stream_close(writer->stream);
-    writer->writer = NULL;
-    writer->stream = NULL;
-}
-
 /* Keeps a stream that fits, so that those who watch it need not open it again. */
 static struct stream *find_stream(const struct status_writer *writer, struct error *err)
 {
-    struct stream_options options = {writer->directory, *writer->version ? writer->version : NULL,
-                                     writer->permissions, *writer->group ? writer->group : NULL};
+    struct stream_options options = {writer->named.directory,
+                                     *writer->version ? writer->version : NULL, writer->permissions,
+                                     *writer->group ? writer->group : NULL};
     struct stream_format format = {.type = ELEMENT_F64,
                                    .shape = shape_2d(status_element_count(), 1)};
-    struct stream *old = stream_open_readonly(writer->directory, writer->name, NULL);
+    struct stream *old = stream_open_readonly(writer->named.directory, writer->named.name, NULL);
     /* One that is damaged, or that another release left behind, is replaced. */
     bool replace = old ? stream_info(old)->format.type == ELEMENT_F64 &&
                              !shape_equal(stream_info(old)->format.shape, format.shape)
-                       : stream_exists(writer->directory, writer->name);
+                       : stream_exists(writer->named.directory, writer->named.name);
     bool taken = old && stream_locked(old, STREAM_LOCK_OWNER);
     stream_close(old);
     if (taken) {
-        fail_runtime(err, "a loop of that name is already running: it writes %s", writer->name);
+        fail_runtime(err, "a loop of that name is already running: it writes %s",
+                     writer->named.name);
         return NULL;
     }
-    return (replace ? stream_create : stream_attach)(&options, writer->name, &format, err);
+    return (replace ? stream_create : stream_attach)(&options, writer->named.name, &format, err);
 }
 
 static int attach(struct status_writer *writer, struct error *err)
 {
-    writer->stream = find_stream(writer, err);
-    if (writer->stream && stream_lock(writer->stream, STREAM_LOCK_OWNER, err) == 0)
-        writer->writer = writer_open(writer->stream, err);
-    if (writer->writer)
-        return 0;
-    detach(writer);
-    return -1;
+    named_stream_close(&writer->named);
+    return named_stream_take(&writer->named, find_stream(writer, err), err);
 }
 
 static void publish_last(struct status_writer *writer)
 {
-    if (writer->stream && stream_check(writer->stream) != STREAM_CURRENT)
-        detach(writer);
-    if (!writer->stream && attach(writer, NULL) < 0)
+    if (named_stream_check(&writer->named) != STREAM_CURRENT && attach(writer, NULL) < 0)
         return;
     writer->last.pid = (uint64_t)getpid();
     writer->last.started = writer->started;
     writer->last.updated = (double)clock_wall_ns() / NS_PER_S;
-    status_encode(&writer->last, writer_begin(writer->writer));
-    writer_commit(writer->writer, NULL);
+    status_encode(&writer->last, writer_begin(writer->named.writer));
+    writer_commit(writer->named.writer, NULL);
 }
 
 struct status_writer *status_writer_open(const struct streams_settings *streams, const char *name,
                                          struct error *err)
 {
+    char stream_name[STREAM_NAME_MAX + 1];
+    if (stream_name_of(name, stream_name, err) < 0)
+        return NULL;
     struct status_writer *writer = calloc(1, sizeof *writer);
     if (!writer) {
         fail_memory(err);
         return NULL;
     }
-    snprintf(writer->directory, sizeof writer->directory, "%s",
-             stream_directory(streams->directory));
+    writer->named = named_stream(stream_directory(streams->directory), stream_name, NAMED_OWNER);
     snprintf(writer->version, sizeof writer->version, "%s",
              streams->version ? streams->version : "");
     snprintf(writer->group, sizeof writer->group, "%s", streams->group ? streams->group : "");
     writer->permissions = (mode_t)streams->permissions;
     writer->started = (double)clock_wall_ns() / NS_PER_S;
-    if (stream_name_of(name, writer->name, err) < 0 || attach(writer, err) < 0) {
+    if (attach(writer, err) < 0) {
         free(writer);
         return NULL;
     }
@@ -134,7 +121,7 @@ void status_writer_close(struct status_writer *writer)
         return;
     mark_stopped(&writer->last);
     publish_last(writer);
-    detach(writer);
+    named_stream_close(&writer->named);
     free(writer);
 }
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "lib/util/progress.h"
+#include "shm/named_stream.h"
 #include "tools/inverse/whitening.h"
 
 enum { STEP_READ, STEP_DECOMPOSE, STEP_INVERT, STEP_WRITE, STEPS };
@@ -19,8 +20,8 @@ struct inverse_job {
         *whitening;      /* or NULL. With it, the masks are its own and not the inverter's */
     struct array matrix; /* the response, and then its inverse */
     struct array targets, solution, values, vectors;
-    struct stream *stream; /* of the response, if it is one */
-    bool taken;            /* whether a run has seen that stream, at `taken_count` */
+    struct named_stream response; /* unused if the response is a file */
+    bool taken;                   /* whether a run has seen that stream, at `taken_count` */
     uint64_t taken_count;
     char checksum[17]; /* of the response as it is stored */
 };
@@ -83,7 +84,7 @@ void inverse_job_close(struct inverse_job *job)
         return;
     inverter_close(job->inverter);
     whitening_close(job->whitening);
-    stream_close(job->stream);
+    named_stream_close(&job->response);
     struct array *arrays[] = {&job->sensor_mask, &job->actuator_mask, &job->matrix, &job->targets,
                               &job->solution,    &job->values,        &job->vectors};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
@@ -105,19 +106,18 @@ static int reserve(struct array *array, struct shape shape, enum element_type ty
 
 static int attach(struct inverse_job *job, const char *name, struct error *err)
 {
-    if (job->stream && stream_check(job->stream) == STREAM_CURRENT)
-        return 0;
-    stream_close(job->stream);
-    job->stream = stream_open_readonly(NULL, name, err);
-    job->taken = false;
-    return job->stream ? 0 : -1;
+    if (!job->response.stream)
+        job->response = named_stream(NULL, name, NAMED_READONLY);
+    enum named_news news = named_stream_follow(&job->response, err);
+    job->taken &= news == NAMED_UNCHANGED;
+    return news == NAMED_GONE ? -1 : 0;
 }
 
 bool inverse_job_is_stale(struct inverse_job *job, struct error *why)
 {
     const char *name = array_stream_name(job->request->response);
     struct stream_mark mark;
-    if (!name || attach(job, name, why) < 0 || !stream_read_begin(job->stream, &mark))
+    if (!name || attach(job, name, why) < 0 || !stream_read_begin(job->response.stream, &mark))
         return false;
     return !job->taken || mark.count != job->taken_count;
 }
@@ -131,12 +131,13 @@ static int read_response(struct inverse_job *job, struct error *err)
     }
     if (attach(job, name, err) < 0)
         return -1;
-    const struct stream_format *format = &stream_info(job->stream)->format;
+    const struct stream_format *format = &stream_info(job->response.stream)->format;
     struct stream_mark mark;
     job->taken = true;
-    job->taken_count = stream_count(job->stream);
+    job->taken_count = stream_count(job->response.stream);
     if (reserve(&job->matrix, format->shape, dense_type(format->type), err) < 0 ||
-        stream_copy(job->stream, job->matrix.data, job->matrix.type, 10 * NS_PER_S, &mark, err) < 0)
+        stream_copy(job->response.stream, job->matrix.data, job->matrix.type, 10 * NS_PER_S, &mark,
+                    err) < 0)
         return -1;
     job->taken_count = mark.count;
     return 0;

@@ -8,7 +8,7 @@
 #include "lib/io/array.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/progress.h"
-#include "shm/writer.h"
+#include "shm/named_stream.h"
 
 /*
  * Before taking the mirror, watch it for this time and so many frames. A write meanwhile means that
@@ -91,7 +91,7 @@ static int check_unused(const struct rig *rig, const struct stream *stream, bool
         bool sensor = i < rig->sensor_count;
         const struct stream *other =
             sensor ? rig->sensors[i].stream : rig->mirrors[i - rig->sensor_count].stream;
-        if (other == stream || stream_info(other)->inode != stream_info(stream)->inode)
+        if (other == stream || !stream_same_file(other, stream))
             continue;
         return sensor && is_mirror
                    ? fail_input(err, "stream %s cannot be both the sensor and the mirror",

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "lib/util/interrupt.h"
-#include "shm/reader.h"
+#include "shm/named_stream.h"
 
 enum { REMEMBERED_FRAMES = 256 };
 
@@ -30,8 +30,7 @@ struct pacer {
     struct pacing pacing;
     struct mirror *mirrors;
     size_t mirror_count;
-    struct stream *pace;
-    struct reader *pace_reader;
+    struct named_stream pace;
     bool pace_is_new; /* it appeared during the run, and has not answered yet */
     int64_t due_ns;   /* the last tick */
     bool ticked;      /* this frame was begun by it */
@@ -39,20 +38,11 @@ struct pacer {
     size_t frames;
 };
 
-static void drop_pace(struct pacer *pacer)
-{
-    reader_close(pacer->pace_reader);
-    stream_close(pacer->pace);
-    pacer->pace_reader = NULL;
-    pacer->pace = NULL;
-}
-
 /* The stream is the daemon's to create, so it may come late or be replaced. */
 static void find_pace(struct pacer *pacer)
 {
-    drop_pace(pacer);
-    pacer->pace = stream_open(NULL, pacer->pacing.pace, NULL);
-    pacer->pace_reader = pacer->pace ? reader_open(pacer->pace, NULL, NULL) : NULL;
+    if (named_stream_open(&pacer->pace, NULL) == 0)
+        pacer->pace.reader = reader_open(pacer->pace.stream, NULL, NULL);
 }
 
 static int open_mirrors(struct pacer *pacer, struct stream *const *streams, size_t count,
@@ -89,8 +79,10 @@ struct pacer *pacer_open(struct stream *const *mirrors, size_t count, const stru
         pacer_close(pacer);
         return NULL;
     }
-    if (pacing->pace)
+    if (pacing->pace) {
+        pacer->pace = named_stream(NULL, pacing->pace, NAMED_READER);
         find_pace(pacer);
+    }
     return pacer;
 }
 
@@ -98,7 +90,7 @@ void pacer_close(struct pacer *pacer)
 {
     if (!pacer)
         return;
-    drop_pace(pacer);
+    named_stream_close(&pacer->pace);
     for (size_t i = 0; i < pacer->mirror_count; i++) {
         reader_close(pacer->mirrors[i].reader);
         free(pacer->mirrors[i].incoming);
@@ -159,7 +151,7 @@ static enum answer await_mirror(const struct pacer *pacer, struct mirror *mirror
 
 static bool await_pace(struct pacer *pacer, int64_t deadline_ns)
 {
-    if (!pacer->pace_reader) {
+    if (!pacer->pace.reader) {
         find_pace(pacer);
         pacer->pace_is_new = true;
         return false;
@@ -170,14 +162,14 @@ static bool await_pace(struct pacer *pacer, int64_t deadline_ns)
     enum reader_result result;
     do {
         struct frame frame;
-        result = reader_wait(pacer->pace_reader, next_look(deadline_ns), NULL, &frame);
+        result = reader_wait(pacer->pace.reader, next_look(deadline_ns), NULL, &frame);
         if (result == READER_FRAME && classify(pacer, &frame) != ANSWER_NONE) {
             pacer->pace_is_new = false;
             return true;
         }
     } while (!must_give_up(result, deadline_ns));
-    if (stream_check(pacer->pace) != STREAM_CURRENT)
-        drop_pace(pacer);
+    if (named_stream_check(&pacer->pace) != STREAM_CURRENT)
+        named_stream_close(&pacer->pace);
     return false;
 }
 
