@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "daemon/array_report.h"
 #include "lib/util/log.h"
 
@@ -131,7 +132,7 @@ static void answer(struct commands *commands, const struct command_targets *targ
 void commands_serve(struct commands *commands, struct steer_server *server,
                     const struct command_targets *targets)
 {
-    steer_server_service(server);
+    steer_server_service(server, clock_now_ns());
     for (const struct steer_request *request; (request = steer_server_next(server));) {
         if (request->verb == STEER_SET || request->verb == STEER_RELOAD)
             reload_queue(targets->reload, request);

@@ -25,14 +25,14 @@ struct client {
     int socket;
     char *buffer; /* the request, and then the reply */
     size_t size, done;
-    int64_t since_ns; /* in this phase */
+    int64_t since_ns; /* when this phase began, or a reply last made progress */
 };
 
 struct steer_server {
     struct steer_listener listener;
     char *group;
     int epoll;
-    int64_t second_ns; /* when the second began in which `requests` came */
+    int64_t second_ns; /* the start of the second for which `requests` is counted */
     size_t requests;
     struct client clients[STEER_CLIENTS_MAX];
 };
@@ -171,7 +171,7 @@ static struct client *longest_in(struct steer_server *server, enum phase phase)
     return longest;
 }
 
-/* When all places are taken, a client that is slow to send or to read gives up its own. */
+/* When all places are taken, the client that has been slowest to send or to read is dropped. */
 static struct client *find_place(struct steer_server *server)
 {
     struct client *client = longest_in(server, PHASE_FREE);
@@ -219,9 +219,8 @@ static void restore_socket(struct steer_server *server)
     start_listening(server, path, NULL);
 }
 
-void steer_server_service(struct steer_server *server)
+void steer_server_service(struct steer_server *server, int64_t now_ns)
 {
-    int64_t now_ns = clock_now_ns();
     if (now_ns - server->second_ns >= NS_PER_S) {
         server->second_ns = now_ns;
         server->requests = 0;

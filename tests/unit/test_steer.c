@@ -15,9 +15,11 @@
 #include "tests/support/testing.h"
 
 static struct steer_server *server;
+static int64_t stopped_clock_ns; /* the time that the server is told, or 0 for the true time */
 
 static void open_server(const char *directory)
 {
+    stopped_clock_ns = 0;
     struct error err;
     server = steer_server_open(directory, "ao", NULL, &err);
     assert_ok(server, err);
@@ -28,7 +30,7 @@ static void turn(int64_t started_ns)
     if (clock_now_ns() - started_ns > 60 * NS_PER_S)
         fail_because("nothing happened for a minute");
     poll(&(struct pollfd){steer_server_fd(server), POLLIN, 0}, 1, 1);
-    steer_server_service(server);
+    steer_server_service(server, stopped_clock_ns ? stopped_clock_ns : clock_now_ns());
 }
 
 static const struct steer_request *next_request(void)
@@ -112,10 +114,10 @@ static void stuck_clients_harm_no_one(void **state)
     steer_reply(next_request(), textf("%04000000d", 0));
     for (size_t i = 0; i < COUNT_OF(mute); i++) {
         mute[i] = control_connect("ao", "clo");
-        steer_server_service(server);
+        steer_server_service(server, stopped_clock_ns ? stopped_clock_ns : clock_now_ns());
     }
     int client = control_connect("ao", "ze");
-    steer_server_service(server);
+    steer_server_service(server, stopped_clock_ns ? stopped_clock_ns : clock_now_ns());
     assert_int_equal(send(client, "ro\r\n", 4, 0), 4);
     const struct steer_request *request = next_request();
     assert_int_equal(request->verb, STEER_ZERO);
@@ -145,23 +147,25 @@ static void a_flood_is_refused_but_open_gets_through(void **state)
 {
     (void)state;
     open_server(NULL);
+    stopped_clock_ns = clock_now_ns();
     int waiting[STEER_WAITING_MAX];
     for (size_t i = 0; i < COUNT_OF(waiting); i++) {
         waiting[i] = control_connect("ao", "get\n");
         next_request();
     }
-    assert_contains(reply_to(control_connect("ao", "get\n")), "waiting already");
-    bool limited = false;
-    for (int i = 0; i < 5 * STEER_RATE_MAX && !limited; i++)
-        limited = strstr(reply_to(control_connect("ao", "get\n")), "requests a second");
+    for (int sent = STEER_WAITING_MAX; sent < STEER_RATE_MAX; sent++)
+        assert_contains(reply_to(control_connect("ao", "get\n")), "waiting already");
+    stopped_clock_ns += NS_PER_S - 1;
+    assert_contains(reply_to(control_connect("ao", "get\n")), "requests a second");
     int emergency = control_connect("ao", "open\n");
     assert_int_equal(next_request()->verb, STEER_OPEN);
+    /* The next second has a fresh allowance, so only the queue's limit is left. */
+    stopped_clock_ns += 1;
+    assert_contains(reply_to(control_connect("ao", "get\n")), "waiting already");
     steer_server_close(server);
     close(emergency);
     for (size_t i = 0; i < COUNT_OF(waiting); i++)
         close(waiting[i]);
-    if (!limited)
-        skip_because("this machine cannot send requests fast enough to reach the limit");
 }
 
 static void a_dead_daemons_socket_is_replaced_and_nothing_else(void **state)
