@@ -8,12 +8,6 @@
 #include "lib/io/array.h"
 #include "lib/steer/client.h"
 
-void check_patience(int64_t since_ns, const char *condition, const struct daemon *daemon)
-{
-    if (clock_now_ns() - since_ns > PATIENCE_S * NS_PER_S)
-        fail_because("gave up waiting for %s\n%s", condition, daemon ? daemon_log(*daemon) : "");
-}
-
 static bool has_ended(struct process process)
 {
     siginfo_t info = {0};
@@ -42,8 +36,7 @@ struct daemon daemon_start_as(const char *program, const char *option, const cha
     const char *path = write_settings(name, settings);
     struct daemon daemon = {name, option ? start_program(program, option, path)
                                          : start_program(program, path)};
-    for (int64_t since = clock_now_ns(); !is_ready(daemon); clock_sleep(2 * NS_PER_MS))
-        check_patience(since, "the daemon to be ready", &daemon);
+    await_or_show(is_ready(daemon), daemon_log(daemon));
     return daemon;
 }
 
@@ -88,10 +81,20 @@ const char *daemon_log(struct daemon daemon)
 
 void await_log(struct daemon daemon, const char *text)
 {
-    for (int64_t since = clock_now_ns(); !strstr(daemon_log(daemon), text);) {
-        check_patience(since, text, &daemon);
-        clock_sleep(10 * NS_PER_MS);
-    }
+    await_or_show(strstr(daemon_log(daemon), text),
+                  textf("\"%s\" is not in:\n%s", text, daemon_log(daemon)));
+}
+
+void daemon_await_turns(struct daemon daemon)
+{
+    process_await_wakeups(daemon.process, "aortc-loop", 3);
+}
+
+void daemon_let_time_pass(struct daemon daemon, int64_t time_ns)
+{
+    daemon_await_turns(daemon);
+    clock_sleep(time_ns);
+    daemon_await_turns(daemon);
 }
 
 static const char *ask(struct daemon daemon, struct steer_request request, struct error *err)

@@ -14,19 +14,11 @@
 #ifndef TESTS_SUPPORT_DAEMON_H
 #define TESTS_SUPPORT_DAEMON_H
 
-#include "base/clock.h"
 #include "lib/status/status.h"
 #include "lib/steer/message.h"
 #include "shm/writer.h"
 #include "tests/support/process.h"
-#include "tests/support/testing.h"
-
-enum { PATIENCE_S = 60 };
-
-/* Polls until the condition holds. */
-#define await(condition)                                                     \
-    for (int64_t since_ = clock_now_ns(); !(condition); clock_sleep(200000)) \
-    check_patience(since_, #condition, NULL)
+#include "tests/support/wait.h"
 
 struct daemon {
     const char *name; /* its settings are in NAME.cfg */
@@ -50,16 +42,19 @@ const char *daemon_log(struct daemon daemon);
 void await_log(struct daemon daemon, const char *text);
 
 /* The condition is on a variable `status`. */
-#define await_status(daemon, condition)                                             \
-    do {                                                                            \
-        int64_t since_ = clock_now_ns();                                            \
-        for (struct status status; status = daemon_status(daemon), !(condition);) { \
-            check_patience(since_, #condition, &(daemon));                          \
-            clock_sleep(2 * NS_PER_MS);                                             \
-        }                                                                           \
+#define await_status(daemon, condition)                                                   \
+    do {                                                                                  \
+        struct status status;                                                             \
+        await_or_show((status = daemon_status(daemon), (condition)), daemon_log(daemon)); \
     } while (0)
 
-void check_patience(int64_t since_ns, const char *condition, const struct daemon *daemon);
+/*
+ * Returns once the real-time thread has looked at all that the test has written so far. The daemon
+ * must have one loop, which does not wait by spinning.
+ */
+void daemon_await_turns(struct daemon daemon);
+/* The same, and then that thread sees so much time go by, as a timeout or a window needs. */
+void daemon_let_time_pass(struct daemon daemon, int64_t time_ns);
 
 /* Must succeed, and returns the reply. `key` and `value` may be NULL. */
 const char *daemon_steer(struct daemon daemon, enum steer_verb verb, const char *key,

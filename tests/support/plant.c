@@ -1,9 +1,8 @@
 #include "tests/support/plant.h"
 
-#include "base/clock.h"
 #include "lib/io/array.h"
 #include "lib/util/random.h"
-#include "tests/support/testing.h"
+#include "tests/support/wait.h"
 
 const char *made_up_response(void)
 {
@@ -19,14 +18,9 @@ const char *made_up_response(void)
 
 void await_updates(const char *name, uint64_t count)
 {
-    int64_t deadline = clock_now_ns() + 60 * NS_PER_S;
-    struct stream *stream = NULL;
-    for (uint64_t first = 0; !stream || stream_count(stream) < first + count;
-         clock_sleep(NS_PER_MS)) {
-        if (clock_now_ns() > deadline)
-            fail_because("stream %s is missing or still", name);
-        if (!stream && (stream = stream_open_readonly(NULL, name, NULL)))
-            first = stream_count(stream);
-    }
+    struct stream *stream;
+    await_or_show((stream = stream_open_readonly(NULL, name, NULL)), name);
+    uint64_t first = stream_count(stream);
+    await_or_show(stream_count(stream) >= first + count, name);
     stream_close(stream);
 }

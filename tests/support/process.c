@@ -1,14 +1,15 @@
 #include "tests/support/process.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
-#include "tests/support/testing.h"
+#include "tests/support/wait.h"
 
 static pid_t running[64];
 
@@ -49,13 +50,8 @@ struct process process_start(const char *const *argv)
 
 struct outcome process_wait(struct process process, double seconds)
 {
-    int64_t deadline = clock_now_ns() + (int64_t)(seconds * 1e9);
     int status = 0;
-    while (waitpid(process.pid, &status, WNOHANG) == 0) {
-        if (clock_now_ns() > deadline)
-            fail_because("still running after %g s: %s", seconds, read_text(process.err_path));
-        clock_sleep(NS_PER_MS);
-    }
+    await_within(seconds, waitpid(process.pid, &status, WNOHANG) != 0, read_text(process.err_path));
     *find_running(process.pid) = 0;
     return (struct outcome){WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                             read_text(process.out_path), read_text(process.err_path)};
@@ -68,6 +64,46 @@ void process_kill_all(void)
             waitpid(running[i], NULL, 0);
         running[i] = 0;
     }
+}
+
+/* From a thread's status file, or -1 if the thread has another name or has ended. */
+static long sleeps_in(const char *path, const char *thread)
+{
+    static const char key[] = "voluntary_ctxt_switches:";
+    char line[256], name[64];
+    snprintf(name, sizeof name, "Name:\t%s\n", thread);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return -1;
+    long sleeps = -1;
+    if (fgets(line, sizeof line, file) && strcmp(line, name) == 0)
+        while (fgets(line, sizeof line, file))
+            if (strncmp(line, key, strlen(key)) == 0)
+                sleeps = strtol(line + strlen(key), NULL, 10);
+    fclose(file);
+    return sleeps;
+}
+
+long process_wakeups(struct process process, const char *thread)
+{
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/status", (int)process.pid);
+    glob_t threads = {0};
+    long sleeps = -1;
+    if (glob(pattern, GLOB_NOSORT, NULL, &threads) == 0)
+        for (size_t i = 0; i < threads.gl_pathc && sleeps < 0; i++)
+            sleeps = sleeps_in(threads.gl_pathv[i], thread);
+    globfree(&threads);
+    return sleeps < 0 ? 0 : sleeps;
+}
+
+void process_await_wakeups(struct process process, const char *thread, long count)
+{
+    /* The number falls if a new thread takes the name, as when a loop is built again. */
+    long first = process_wakeups(process, thread), now;
+    await_or_show((now = process_wakeups(process, thread), first = now < first ? now : first,
+                   now >= first + count),
+                  textf("thread %s is missing or never sleeps", thread));
 }
 
 struct outcome expect_status(struct outcome outcome, int status)

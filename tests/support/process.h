@@ -21,6 +21,14 @@ struct process process_start(const char *const *argv);
 struct outcome process_wait(struct process process, double seconds);
 void process_kill_all(void);
 
+/*
+ * How often the process's first thread of that name has gone to sleep, or 0 if there is no such
+ * thread. A thread that polls has had a turn between each two sleeps, however loaded the machine.
+ */
+long process_wakeups(struct process process, const char *thread);
+/* Waits until that number has grown by `count`. */
+void process_await_wakeups(struct process process, const char *thread, long count);
+
 #define start_program(...) process_start((const char *[]){__VA_ARGS__, NULL})
 #define run_program(...) process_wait(start_program(__VA_ARGS__), 120)
 #define start_aortc(...) start_program(build_path("aortc"), __VA_ARGS__)

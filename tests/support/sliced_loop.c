@@ -146,8 +146,8 @@ static void break_frames(const char *multiply, bool second_sensor)
     make_frame(1, frame);
     port_write(&other, &extra);
     send_slices(&camera, map, frame, 0, 4, 0);
-    /* Longer than the devices are kept waiting. */
-    clock_sleep(300 * NS_PER_MS);
+    /* The devices stop waiting for the rest of a frame after 100 ms. */
+    daemon_let_time_pass(daemon, 110 * NS_PER_MS);
     send_slices(&camera, map, frame, 4, SLICES, 0);
     expect_sum(&modes, 1, frame, extra);
 
@@ -159,9 +159,7 @@ static void break_frames(const char *multiply, bool second_sensor)
     make_frame(2, frame);
     port_write(&other, &extra);
     send_slices(&camera, map, frame, 0, 4, 0);
-    /* An errand is answered between two looks at the camera. */
-    for (int i = 0; i < 3; i++)
-        daemon_do(daemon, STEER_GET), clock_sleep(50 * NS_PER_MS);
+    daemon_await_turns(daemon);
     make_frame(3, frame);
     send_slices(&camera, map, frame, 0, 1, 0);
     await_status(daemon, status.missed == 1);

@@ -193,7 +193,13 @@ static const char *expect_true_signal_to_noise(struct outcome outcome)
 static void the_signal_to_noise_ratio_is_the_real_one(void **state)
 {
     (void)state;
-    start_sim("--response", made_up_response(), "--lock-step", "--noise", "0.1");
+    /*
+     * Timing decides which of the simulator's frames are used, so each run has other noise. With
+     * this many pixels, that moves the ratios far less than the bound allows.
+     */
+    save_and_free(random_array(shape_3d(24, 24, MADE_UP_ACTUATORS), 4), "made_up.fits",
+                  ELEMENT_F32);
+    start_sim("--response", "made_up.fits", "--lock-step", "--noise", "0.17");
     assert_string_equal(
         expect_true_signal_to_noise(respond("--amplitude", "0.2", "--delay", "2", "--cycles", "3")),
         "");
@@ -240,6 +246,14 @@ static void pokes_that_had_not_landed_are_noticed(void **state)
     assert_below(fabs(header_number("r.fits", "SETTLED") - 1), 0.01);
 }
 
+/* Plays a camera whose first pixel is NaN, and then takes the next poke if one comes soon. */
+static void answer_poke(struct writer *camera, struct reader *mirror, float *command)
+{
+    writer_write(camera, (float[]){NAN, 3 * *command}, NULL);
+    reader_read(mirror, clock_now_ns() + 50 * NS_PER_MS, NULL, command, ELEMENT_F32,
+                &(struct frame){0});
+}
+
 static void pixels_that_are_not_finite_are_marked(void **state)
 {
     (void)state;
@@ -273,12 +287,7 @@ static void a_response_is_measured_around_a_bad_pixel(void **state)
     struct process poker = start_measure("response", "wfs", "dm", "r.fits", "--amplitude", "1",
                                          "--steps", "8", "--window", "8");
     float command = 0;
-    for (int64_t since = clock_now_ns(); !read_text(poker.err_path)[0];) {
-        check_patience(since, "measure warns of the pixel", NULL);
-        struct frame frame;
-        writer_write(writer, (float[]){NAN, 3 * command}, NULL);
-        reader_read(reader, clock_now_ns() + 50 * NS_PER_MS, NULL, &command, ELEMENT_F32, &frame);
-    }
+    await((answer_poke(writer, reader, &command), read_text(poker.err_path)[0]));
     assert_contains(expect_status(process_wait(poker, 30), 0).err, "1 of the 2 pixels");
     struct array response = must_load("r.fits");
     assert_true(isnan(response.f64[0]) && response.f64[1] == 3);

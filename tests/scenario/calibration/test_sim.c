@@ -59,17 +59,18 @@ static void report_gives_the_true_wavefront(void **state)
 static void lock_step_waits_for_any_controller(void **state)
 {
     (void)state;
-    start_sim("--response", made_up_response(), "--lock-step", "--rate", "200");
+    struct process sim =
+        start_sim("--response", made_up_response(), "--lock-step", "--rate", "200");
     await_updates("wfs", 1);
     struct stream *camera = stream_open(NULL, "wfs", NULL), *mirror = stream_open(NULL, "dm", NULL);
     struct reader *reader = reader_open(camera, NULL, NULL);
     struct writer *writer = writer_open(mirror, NULL);
     for (int i = 0; i < 24; i++) {
         struct frame frame;
-        assert_int_equal(reader_wait(reader, clock_now_ns() + 30 * NS_PER_S, NULL, &frame),
+        assert_int_equal(reader_wait(reader, clock_now_ns() + PATIENCE_S * NS_PER_S, NULL, &frame),
                          READER_FRAME);
         if (i >= 20) {
-            clock_sleep(30 * NS_PER_MS);
+            process_await_wakeups(sim, "aortc", 3);
             assert_int_equal(stream_count(camera), frame.count);
         }
         writer_write(writer, (float[MADE_UP_ACTUATORS]){0}, &frame);
@@ -155,7 +156,7 @@ static void read_in_parts(const char *name, size_t slices, float *pixels)
     struct stream *stream = stream_open(NULL, name, NULL);
     struct slice_map *map = slice_map_even(MADE_UP_PIXELS, slices, NULL);
     struct reader *reader = reader_open(stream, &(struct reader_options){.slices = map}, NULL);
-    int64_t deadline = clock_now_ns() + 30 * NS_PER_S;
+    int64_t deadline = clock_now_ns() + PATIENCE_S * NS_PER_S;
     for (bool done = false; !done;) {
         struct frame frame;
         enum reader_result result = reader_wait(reader, deadline, NULL, &frame);

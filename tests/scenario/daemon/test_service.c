@@ -1,6 +1,5 @@
 /* The daemon as systemd sees it: its unit, its notifications and its log. */
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -21,18 +20,20 @@ static int listen_as_systemd(void)
     return listener;
 }
 
-/* Fails on any other notice before it, the watchdog's apart. */
+/* Takes the next notice, if one has come. Fails unless it is `notice` or the watchdog's. */
+static bool next_notice_is(int listener, const char *notice)
+{
+    char text[256] = "";
+    if (recv(listener, text, sizeof text - 1, MSG_DONTWAIT) <= 0)
+        return false;
+    if (!strstr(text, notice))
+        assert_string_equal(text, "WATCHDOG=1");
+    return strstr(text, notice);
+}
+
 static void expect_notice(int listener, const char *notice)
 {
-    for (int64_t since_ns = clock_now_ns();; check_patience(since_ns, notice, NULL)) {
-        char text[256] = "";
-        if (poll(&(struct pollfd){listener, POLLIN, 0}, 1, 100) <= 0)
-            continue;
-        assert_true(recv(listener, text, sizeof text - 1, 0) > 0);
-        if (strstr(text, notice))
-            return;
-        assert_string_equal(text, "WATCHDOG=1");
-    }
+    await_or_show(next_notice_is(listener, notice), notice);
 }
 
 static void systemd_hears_of_start_health_reload_and_stop(void **state)
@@ -61,14 +62,20 @@ static void systemd_hears_of_start_health_reload_and_stop(void **state)
     expect_status(process_wait(daemon, PATIENCE_S), 0);
 }
 
-/* Those that come within the time. */
-static int count_notices(int listener, int64_t time_ns)
+static int take_notices(int listener)
 {
     int count = 0;
-    char text[256];
-    for (int64_t end = clock_now_ns() + time_ns; clock_now_ns() < end; clock_sleep(NS_PER_MS))
-        while (recv(listener, text, sizeof text, MSG_DONTWAIT) > 0)
-            count++;
+    for (char text[256]; recv(listener, text, sizeof text, MSG_DONTWAIT) > 0;)
+        count++;
+    return count;
+}
+
+/* The notices that come during so many turns, of 25 ms each, of the thread that sends them. */
+static int count_notices(int listener, struct process daemon, long turns)
+{
+    int count = 0;
+    long end = process_wakeups(daemon, "aortc-service") + turns;
+    await((count += take_notices(listener), process_wakeups(daemon, "aortc-service") >= end));
     return count;
 }
 
@@ -88,9 +95,9 @@ static void one_stuck_loop_of_two_starves_the_watchdog(void **state)
     write_text("cuda:0.stalls", "");
     port_write(&b.camera, b.problem.x);
     await(access("stalled", F_OK) == 0);
-    count_notices(listener, 10 * NS_PER_MS);
-    /* Its last answer may still earn a notice or two, of the twelve that are due. */
-    assert_below(count_notices(listener, 600 * NS_PER_MS), 2);
+    take_notices(listener);
+    /* The stuck loop's last answer may still earn a notice or two, of the twelve that are due. */
+    assert_below(count_notices(listener, b.daemon.process, 24), 2);
     unlink("cuda:0.stalls");
     expect_notice(listener, "WATCHDOG=1");
     close(listener);

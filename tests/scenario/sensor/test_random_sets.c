@@ -136,18 +136,19 @@ static void restart_camera(struct run *run, uint64_t counters[2])
     run->restarts++;
 }
 
+static bool clean_moment_is_answered(struct run *run, uint64_t counters[2])
+{
+    struct stream_mark mark;
+    uint64_t before = port_count(&run->modes);
+    send_moment(run, counters, false);
+    return await_output(run, before, 5 * NS_PER_MS) &&
+           stream_read_begin(run->modes.stream, &mark) && mark.origin_count == counters[A];
+}
+
 /* Sends clean moments until the last one has been answered. */
 static void settle(struct run *run, uint64_t counters[2])
 {
-    struct stream_mark mark = {0};
-    for (int64_t since = clock_now_ns(); mark.origin_count != counters[A] || !counters[A];) {
-        check_patience(since, "a set is answered", &run->daemon);
-        uint64_t before = port_count(&run->modes);
-        send_moment(run, counters, false);
-        if (await_output(run, before, 5 * NS_PER_MS) &&
-            !stream_read_begin(run->modes.stream, &mark))
-            mark.origin_count = 0;
-    }
+    await_or_show(clean_moment_is_answered(run, counters), daemon_log(run->daemon));
 }
 
 static struct run start(bool by_count, uint64_t seed, const char *device)

@@ -131,18 +131,21 @@ static void a_slow_sensor_is_held_through_changes_until_its_timeout(void **state
     daemon_stop(rig.daemon);
 }
 
-/* Sends sets until the loop opens; b's times are off by `lag` seconds, or it is silent for NAN. */
+/* Camera b's time is off by `lag` seconds. If `lag` is NAN, that camera is silent. */
+static void send_set(struct pair_of_cameras *rig, double seconds, float b, double lag)
+{
+    send(&rig->a, 1, seconds);
+    if (!isnan(lag))
+        send(&rig->b, b, seconds + lag);
+}
+
+/* Sends such sets until the loop opens. */
 static struct status run_until_open(struct pair_of_cameras *rig, float b, double lag)
 {
     daemon_do(rig->daemon, STEER_CLOSE);
     await_status(rig->daemon, status.closed || !strstr(status.open_reason, "since the start"));
-    int64_t since = clock_now_ns();
-    for (int i = 1; daemon_status(rig->daemon).closed; i++, clock_sleep(NS_PER_MS)) {
-        check_patience(since, "the loop opens", &rig->daemon);
-        send(&rig->a, 1, 1000 + i);
-        if (!isnan(lag))
-            send(&rig->b, b, 1000 + i + lag);
-    }
+    int moment = 1000;
+    await_status(rig->daemon, !status.closed || (send_set(rig, ++moment, b, lag), false));
     struct status status = daemon_status(rig->daemon);
     assert_int_equal(status.frames, 0);
     daemon_stop(rig->daemon);
@@ -190,11 +193,11 @@ static void arrival_stands_in_for_a_missing_time(void **state)
     const char *input = "window = 0.3; timeout = 99;";
     struct pair_of_cameras rig = start(input, input);
     send_unstamped(&rig.a, 1);
-    clock_sleep(700 * NS_PER_MS);
+    daemon_let_time_pass(rig.daemon, 310 * NS_PER_MS);
     send_unstamped(&rig.b, 2);
     await_status(rig.daemon, status.missed == 1);
     assert_int_equal(port_count(&rig.modes), 0);
-    clock_sleep(700 * NS_PER_MS);
+    daemon_let_time_pass(rig.daemon, 310 * NS_PER_MS);
     send_unstamped(&rig.a, 3);
     send_unstamped(&rig.b, 4);
     expect_modes(&rig, 1, 3, 4);
@@ -210,7 +213,7 @@ static void a_time_left_by_an_earlier_writer_is_not_the_frames(void **state)
     send(&rig.b, 2, 7);
     expect_modes(&rig, 1, 1, 2);
     send_unstamped(&rig.a, 3);
-    clock_sleep(700 * NS_PER_MS);
+    daemon_let_time_pass(rig.daemon, 310 * NS_PER_MS);
     send_unstamped(&rig.b, 4);
     await_status(rig.daemon, status.frames + status.missed == 2);
     assert_int_equal(port_count(&rig.modes), 1);
@@ -271,11 +274,9 @@ static void cameras_may_come_after_the_daemon_one_by_one(void **state)
     rig.a = port_create("a", ELEMENT_F32, shape_2d(A_PIXELS, 1));
     await_log(rig.daemon, "attached to a");
     rig.modes = port_open("modes");
-    for (int i = 1; port_count(&rig.modes) == 0; i++, clock_sleep(100 * NS_PER_MS)) {
-        assert_in_range(i, 1, 10 * PATIENCE_S);
-        send(&rig.a, 1, i);
-        send(&rig.b, 2, i);
-    }
+    int moment = 0;
+    await((send_set(&rig, ++moment, 2, 0), daemon_await_turns(rig.daemon),
+           port_count(&rig.modes) > 0));
     expect_modes(&rig, port_count(&rig.modes), 1, 2);
     daemon_stop(rig.daemon);
 }

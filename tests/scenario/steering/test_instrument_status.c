@@ -162,13 +162,8 @@ static void a_camera_of_whole_frames_is_not_just_silent_for_a_loop_of_slices(voi
     struct daemon daemon =
         daemon_start("ao", "input = {stream = \"a\"; slices = 4; timeout = 0.05;};"
                            "calibrate = {output = \"image\";};");
-    int64_t since = clock_now_ns();
-    while (!strstr(daemon_status(daemon).last_error, "slices of input.slices")) {
-        check_patience(since, "the slices are blamed", &daemon);
-        writer_begin(camera.writer);
-        writer_commit(camera.writer, NULL);
-        clock_sleep(2 * NS_PER_MS);
-    }
+    await_status(daemon, (writer_begin(camera.writer), writer_commit(camera.writer, NULL),
+                          strstr(status.last_error, "slices of input.slices")));
     assert_int_equal(daemon_status(daemon).frames, 0);
     daemon_stop(daemon);
 }

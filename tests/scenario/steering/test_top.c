@@ -1,27 +1,29 @@
 /* `aortc top` in a real terminal: a tmux server of the test's own. */
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "tests/support/process.h"
 #include "tests/support/sample_status.h"
-#include "tests/support/testing.h"
+#include "tests/support/wait.h"
 
 #define tmux(...) run_program("tmux", "-u", "-S", "tmux.sock", __VA_ARGS__)
 
 static struct status status;
 static struct status_writer *writer;
 
+/* Publishes the status first, as a running daemon would. */
+static const char *capture_screen(void)
+{
+    if (writer)
+        status_publish(writer, &status);
+    return expect_status(tmux("capture-pane", "-p"), 0).out;
+}
+
 static const char *screen_with(const char *text)
 {
-    for (int64_t started_ns = clock_now_ns();; clock_sleep(20 * NS_PER_MS)) {
-        if (writer)
-            status_publish(writer, &status);
-        const char *screen = expect_status(tmux("capture-pane", "-p"), 0).out;
-        if (strstr(screen, text))
-            return screen;
-        if (clock_now_ns() - started_ns > 60 * NS_PER_S)
-            fail_because("no \"%s\" on this screen:\n%s", text, screen);
-    }
+    const char *screen;
+    await_or_show(strstr(screen = capture_screen(), text),
+                  textf("no \"%s\" on this screen:\n%s", text, screen));
+    return screen;
 }
 
 static void resize(const char *columns, const char *lines)
@@ -36,10 +38,7 @@ static void start_top(const char *locale)
         skip_because("tmux is not installed");
     write_text("tmux.conf", "set -g status off\n");
     start_program("tmux", "-D", "-u", "-S", "tmux.sock", "-f", "tmux.conf");
-    for (int tries = 0; tmux("show-options", "-g").status != 0; tries++) {
-        assert_true(tries < 3000);
-        clock_sleep(10 * NS_PER_MS);
-    }
+    await(tmux("show-options", "-g").status == 0);
     expect_status(tmux("new-session", "-d", "-x", "80", "-y", "24", "sh", "-c",
                        "LC_ALL=$1 \"$0\" top ao --interval 0.05; echo \"ended with $?\"; read x",
                        build_path("aortc"), locale),

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "lib/util/random.h"
 #include "tests/support/daemon.h"
+#include "tests/support/plant.h"
 
 enum { GRID = 12, WIDTH = 96, SLOPES = 2 * GRID * GRID, ACTUATORS = 13 * 13 };
 
@@ -47,9 +48,9 @@ static void a_paused_daemon_does_not_upset_the_pairing(void **state)
     struct process observer = start_program(observe, "report");
     await(has_a_reader("modes") || *read_text(observer.out_path));
     for (int pause = 0; pause < 3; pause++) {
-        clock_sleep(50 * NS_PER_MS);
+        await_updates("modes", 12);
         assert_int_equal(kill(daemon.process.pid, SIGSTOP), 0);
-        clock_sleep(20 * NS_PER_MS); /* five frames */
+        await_updates("wfs", 5);
         assert_int_equal(kill(daemon.process.pid, SIGCONT), 0);
     }
     /* The observer itself fails if the pairs do not agree with float64. */
