@@ -7,13 +7,15 @@
 
 struct options {
     const char *directory;
-    bool json, prometheus;
+    bool json, prometheus, fields;
 };
 
 static const struct flag flags[] = {
     {"json", FLAG_SWITCH, offsetof(struct options, json), .help = "print JSON"},
     {"prometheus", FLAG_SWITCH, offsetof(struct options, prometheus),
      .help = "print the text format that node_exporter collects"},
+    {"fields", FLAG_SWITCH, offsetof(struct options, fields),
+     .help = "describe every field, with its JSON key, its metric and its place in the stream"},
     LOOP_DIRECTORY_FLAG(struct options),
     {0},
 };
@@ -39,8 +41,12 @@ static int list_loops(const struct options *options, struct error *err)
 static int run(const struct invocation *call, struct error *err)
 {
     const struct options *options = call->options;
-    if (options->json && options->prometheus)
-        return fail_input(err, "give --json or --prometheus, not both");
+    if (options->json + options->prometheus + options->fields > 1)
+        return fail_input(err, "give only one of --json, --prometheus and --fields");
+    if (options->fields) {
+        status_print_reference(stdout);
+        return 0;
+    }
     if (call->count == 0)
         return list_loops(options, err);
     struct loop_address loop;

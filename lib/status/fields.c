@@ -6,135 +6,159 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/stages/released.h"
 
-/* A status, with its stages also at the fixed places that the first release gave them. */
-struct stored {
-    struct status status;
-    struct {
-        bool present;
-        double time_us;
-        char output[STATUS_NAME_SIZE];
-    } fixed[RELEASED_STAGES];
-    unsigned fixed_device_stages[STATUS_DEVICES_MAX];
-    char fixed_device_names[STATUS_DEVICES_MAX][16];
+struct fixed_stage {
+#define FIXED_STAGE_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
 };
 
-#define MEMBER(member) (((struct stored *)0)->member)
-#define WIDTH(type, member) ((type) == FIELD_TEXT ? sizeof MEMBER(member) : 1)
-#define ONE(name, member, type) \
-    name, offsetof(struct stored, status.member), type, WIDTH(type, status.member), .values = 1
-/* `first` is a member of the first entry of `array`. */
-#define EACH(name, array, first, type)                              \
-    name, offsetof(struct stored, first), type, WIDTH(type, first), \
-        .values = COUNT_OF(MEMBER(array)), .stride = sizeof *MEMBER(array)
-#define SENSOR(member, type) \
-    EACH("sensors." #member, status.sensors, status.sensors[0].member, type)
-#define MIRROR(member, type) \
-    EACH("mirrors." #member, status.mirrors, status.mirrors[0].member, type)
+struct fixed_device {
+#define FIXED_DEVICE_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
+};
+
+/* The stream also sums up the stages by their kind, at the five places of lib/stages/released.h. */
+struct fixed_places {
+    struct fixed_stage stages[RELEASED_STAGES];
+    struct fixed_device devices[STATUS_DEVICES_MAX];
+};
+
+#define MEMBER(holder, member) (((struct holder *)0)->member)
+#define ARRAY(holder, array)                                                         \
+    .offset = offsetof(struct holder, array), .size = sizeof *MEMBER(holder, array), \
+    .capacity = COUNT_OF(MEMBER(holder, array))
+#define LIST(array, count) ARRAY(status, array), .count_offset = offsetof(struct status, count)
+
+const struct status_owner status_owners[OWNERS] = {
+    [OWNER_LOOP] = {NULL, "", .capacity = 1},
+    [OWNER_LATENCY] = {"latency_us", "latency_us.", offsetof(struct status, latency),
+                       .capacity = 1},
+    [OWNER_SENSOR] = {"sensors", "sensors.", LIST(sensors, sensor_count)},
+    [OWNER_MIRROR] = {"mirrors", "mirrors.", LIST(mirrors, mirror_count)},
+    [OWNER_STAGE] = {"stages", "all_stages.", LIST(stages, stage_count)},
+    [OWNER_DEVICE] = {"devices", "devices.", LIST(devices, device_count)},
+    [OWNER_WORST] = {"worst_modes", "worst_modes.", LIST(worst, worst_count)},
+    [OWNER_FIXED_STAGE] = {NULL, "stages.", ARRAY(fixed_places, stages)},
+    [OWNER_FIXED_DEVICE] = {NULL, "devices.", ARRAY(fixed_places, devices)},
+};
+
+/* clang-format off */
+#define TYPE_OF(value)                                                                   \
+    _Generic(value, bool: FIELD_FLAG, enum status_state: FIELD_STATE, uint64_t: FIELD_COUNT, \
+             double: FIELD_REAL, char *: FIELD_TEXT, uint64_t *: FIELD_BINS)
+/* clang-format on */
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define ROW(whose, holder, c_type, name, ...) \
+    {.owner = (whose),                        \
+     .type = TYPE_OF(MEMBER(holder, name)),   \
+     .member = #name,                         \
+     .offset = offsetof(struct holder, name), \
+     .size = sizeof(c_type),                  \
+     .help = __VA_ARGS__},
 
 const struct status_field status_fields[] = {
-    {ONE("state", state, FIELD_CODE), .most = STATUS_STATES - 1},
-    {ONE("closed", closed, FIELD_FLAG)},
-    {ONE("pid", pid, FIELD_COUNT)},
-    {ONE("started", started, FIELD_REAL)},
-    {ONE("updated", updated, FIELD_REAL)},
-    {ONE("generation", generation, FIELD_COUNT)},
-    {ONE("frames", frames, FIELD_COUNT)},
-    {ONE("missed", missed, FIELD_COUNT)},
-    {ONE("rejected", rejected, FIELD_COUNT)},
-    {ONE("rate_hz", rate_hz, FIELD_REAL)},
-    {ONE("latency_us.p50", latency.p50, FIELD_REAL)},
-    {ONE("latency_us.p99", latency.p99, FIELD_REAL)},
-    {ONE("latency_us.p999", latency.p999, FIELD_REAL)},
-    {ONE("latency_us.max", latency.max, FIELD_REAL)},
-    {ONE("latency_us.mean", latency.mean, FIELD_REAL)},
-    {ONE("flux", flux, FIELD_REAL)},
-    {ONE("modes", modes, FIELD_COUNT)},
-    {ONE("residual_rms", residual_rms, FIELD_REAL)},
-    {ONE("saturated_modes", saturated_modes, FIELD_COUNT)},
-    {ONE("saturated_frames", saturated_frames, FIELD_COUNT)},
-    {ONE("saturations", saturations, FIELD_COUNT)},
-    {ONE("clipped", clipped, FIELD_COUNT)},
-    {ONE("recording", recording, FIELD_FLAG)},
-    {ONE("recorded", recorded, FIELD_COUNT)},
-    {ONE("dropped", dropped, FIELD_COUNT)},
-    {ONE("worst_count", worst_count, FIELD_COUNT), .most = STATUS_WORST_MODES},
-    {ONE("device_count", device_count, FIELD_COUNT), .most = STATUS_DEVICES_MAX},
-    {EACH("worst_modes.mode", status.worst, status.worst[0].mode, FIELD_COUNT)},
-    {EACH("worst_modes.rms", status.worst, status.worst[0].rms, FIELD_REAL)},
-    {EACH("latency_bins", status.latency.bins, status.latency.bins[0], FIELD_COUNT)},
-    {ONE("last_error", last_error, FIELD_TEXT)},
-    {ONE("open_reason", open_reason, FIELD_TEXT)},
-    {ONE("input", input, FIELD_TEXT)},
-    {EACH("stages.present", fixed, fixed[0].present, FIELD_FLAG)},
-    {EACH("stages.time_us", fixed, fixed[0].time_us, FIELD_REAL)},
-    {EACH("stages.output", fixed, fixed[0].output, FIELD_TEXT)},
-    {EACH("devices.stage", fixed_device_stages, fixed_device_stages[0], FIELD_CODE),
-     .most = RELEASED_STAGES - 1},
-    {EACH("devices.rows", status.devices, status.devices[0].rows, FIELD_COUNT)},
-    {EACH("devices.time_us", status.devices, status.devices[0].time_us, FIELD_REAL)},
-    {EACH("devices.lost", status.devices, status.devices[0].lost, FIELD_FLAG)},
-    {EACH("devices.name", fixed_device_names, fixed_device_names[0], FIELD_TEXT)},
-    {EACH("devices.engine", status.devices, status.devices[0].engine, FIELD_TEXT)},
-    {ONE("controlled", controlled, FIELD_FLAG)},
-    {ONE("projects", projects, FIELD_FLAG)},
-    {ONE("stage_count", stage_count, FIELD_COUNT), .most = STAGES_MAX},
-    {EACH("all_stages.time_us", status.stages, status.stages[0].time_us, FIELD_REAL)},
-    {EACH("all_stages.name", status.stages, status.stages[0].name, FIELD_TEXT)},
-    {EACH("all_stages.output", status.stages, status.stages[0].output, FIELD_TEXT)},
-    {EACH("devices.stage_index", status.devices, status.devices[0].stage, FIELD_COUNT),
-     .most = STAGES_MAX - 1},
-    {EACH("devices.full_name", status.devices, status.devices[0].name, FIELD_TEXT)},
-    {ONE("empty_subapertures", empty_subapertures, FIELD_COUNT)},
-    {ONE("card_warning", card_warning, FIELD_TEXT)},
-    {ONE("sensor_count", sensor_count, FIELD_COUNT), .most = SENSORS_MAX},
-    {ONE("mirror_count", mirror_count, FIELD_COUNT), .most = MIRRORS_MAX},
-    {SENSOR(flowing, FIELD_FLAG)},
-    {SENSOR(frames, FIELD_COUNT)},
-    {SENSOR(missed, FIELD_COUNT)},
-    {SENSOR(rejected, FIELD_COUNT)},
-    {SENSOR(overrun, FIELD_COUNT)},
-    {SENSOR(abandoned, FIELD_COUNT)},
-    {SENSOR(misnumbered, FIELD_COUNT)},
-    {SENSOR(flux, FIELD_REAL)},
-    {SENSOR(empty_subapertures, FIELD_COUNT)},
-    {SENSOR(time_us, FIELD_REAL)},
-    {SENSOR(name, FIELD_TEXT)},
-    {SENSOR(stream, FIELD_TEXT)},
-    {MIRROR(actuators, FIELD_COUNT)},
-    {MIRROR(clipped, FIELD_COUNT)},
-    {MIRROR(time_us, FIELD_REAL)},
-    {MIRROR(name, FIELD_TEXT)},
-    {MIRROR(output, FIELD_TEXT)},
+#define LOOP_FIELD(...) ROW(OWNER_LOOP, status, __VA_ARGS__)
+#define LATENCY_FIELD(...) ROW(OWNER_LATENCY, latency, __VA_ARGS__)
+#define SENSOR_FIELD(...) ROW(OWNER_SENSOR, sensor_status, __VA_ARGS__)
+#define MIRROR_FIELD(...) ROW(OWNER_MIRROR, mirror_status, __VA_ARGS__)
+#define STAGE_FIELD(...) ROW(OWNER_STAGE, stage_status, __VA_ARGS__)
+#define DEVICE_FIELD(...) ROW(OWNER_DEVICE, device_status, __VA_ARGS__)
+#define WORST_FIELD(...) ROW(OWNER_WORST, mode_residual, __VA_ARGS__)
+#define FIXED_STAGE_FIELD(...) ROW(OWNER_FIXED_STAGE, fixed_stage, __VA_ARGS__)
+#define FIXED_DEVICE_FIELD(...) ROW(OWNER_FIXED_DEVICE, fixed_device, __VA_ARGS__)
+#include "lib/status/fields.def"
     {0},
 };
+
+static bool is_fixed(const struct status_field *field)
+{
+    return field->owner >= OWNER_FIXED_STAGE;
+}
+
+const char *field_stream_name(const struct status_field *field, char name[FIELD_NAME_SIZE])
+{
+    if (field->stream_name)
+        snprintf(name, FIELD_NAME_SIZE, "%s", field->stream_name);
+    else
+        snprintf(name, FIELD_NAME_SIZE, "%s%s", status_owners[field->owner].prefix, field->member);
+    return name;
+}
+
+const char *field_key(const struct status_field *field)
+{
+    if (field->stream_only || is_fixed(field))
+        return NULL;
+    return field->key ? field->key : field->member;
+}
+
+/* How many elements one value takes. */
+static size_t width_of(const struct status_field *field)
+{
+    return field->type == FIELD_TEXT ? field->size : field->type == FIELD_BINS ? LATENCY_BINS : 1;
+}
+
+size_t field_element_count(const struct status_field *field)
+{
+    return width_of(field) * status_owners[field->owner].capacity;
+}
 
 size_t status_element_count(void)
 {
     size_t count = 1;
-    for (const struct status_field *field = status_fields; field->name; field++)
-        count += field->width * field->values;
+    EACH_FIELD (field)
+        count += field_element_count(field);
     return count;
 }
 
-static void encode_value(const struct status_field *field, const void *value, double *elements)
+size_t status_entry_count(const struct status *status, enum field_owner owner)
 {
-    if (field->type == FIELD_FLAG) {
-        *elements = *(const bool *)value;
-    } else if (field->type == FIELD_CODE) {
-        *elements = *(const unsigned *)value;
-    } else if (field->type == FIELD_COUNT) {
-        *elements = (double)*(const uint64_t *)value;
-    } else if (field->type == FIELD_REAL) {
-        *elements = *(const double *)value;
-    } else {
-        size_t length = strnlen(value, field->width - 1);
-        for (size_t i = 0; i < field->width; i++)
-            elements[i] = i < length ? ((const unsigned char *)value)[i] : 0;
+    if (status_owners[owner].capacity == 1)
+        return 1;
+    return *(const uint64_t *)((const char *)status + status_owners[owner].count_offset);
+}
+
+/* In struct status, or for a fixed field in struct fixed_places. */
+static size_t offset_of(const struct status_field *field, size_t entry)
+{
+    const struct status_owner *owner = &status_owners[field->owner];
+    return owner->offset + entry * owner->size + field->offset;
+}
+
+const void *field_value(const struct status_field *field, const struct status *status, size_t entry)
+{
+    return (const char *)status + offset_of(field, entry);
+}
+
+static double number_of(enum field_type type, const void *value)
+{
+    switch (type) {
+    case FIELD_FLAG:
+        return *(const bool *)value;
+    case FIELD_STATE:
+        return *(const enum status_state *)value;
+    case FIELD_REAL:
+        return *(const double *)value;
+    case FIELD_TEXT:
+        return *(const char *)value != '\0';
+    default:
+        return (double)*(const uint64_t *)value;
     }
 }
 
-/* That of its kind, whichever sensor or mirror it belongs to; or -1. */
+double field_number(const struct status_field *field, const struct status *status, size_t entry)
+{
+    return number_of(field->type, field_value(field, status, entry));
+}
+
+void status_clear_live_fields(struct status *status)
+{
+    EACH_FIELD (field)
+        for (size_t entry = 0; field->live && entry < status_owners[field->owner].capacity; entry++)
+            memset((char *)status + offset_of(field, entry), 0, field->size);
+}
+
+/* The place of the stage's kind, whichever sensor or mirror the stage belongs to; or -1. */
 static int fixed_place(const struct stage_status *stage)
 {
     if (stage_status_mirror(stage))
@@ -142,80 +166,53 @@ static int fixed_place(const struct stage_status *stage)
     return released_stage(stage_status_sensor(stage) ? strrchr(stage->name, '.') + 1 : stage->name);
 }
 
-/* A band of any other stage has the code of `project`. */
-static void fill_fixed_places(struct stored *stored)
+/* A band of a stage that has no fixed place counts as one of `project`. */
+static void fill_fixed_places(const struct status *status, struct fixed_places *fixed)
 {
-    const struct status *status = &stored->status;
     for (const struct stage_status *stage = status->stages;
          stage < status->stages + status->stage_count; stage++) {
         int place = fixed_place(stage);
         if (place < 0)
             continue;
-        if (!stored->fixed[place].present)
-            memcpy(stored->fixed[place].output, stage->output, STATUS_NAME_SIZE);
-        stored->fixed[place].present = true;
-        stored->fixed[place].time_us += stage->time_us;
+        if (!fixed->stages[place].present)
+            memcpy(fixed->stages[place].output, stage->output, STATUS_NAME_SIZE);
+        fixed->stages[place].present = true;
+        fixed->stages[place].time_us += stage->time_us;
     }
     for (size_t i = 0; i < status->device_count; i++) {
         int place = fixed_place(&status->stages[status->devices[i].stage]);
-        stored->fixed_device_stages[i] = (unsigned)(place < 0 ? released_stage("project") : place);
-        snprintf(stored->fixed_device_names[i], sizeof stored->fixed_device_names[i], "%s",
-                 status->devices[i].name);
+        struct fixed_device *device = &fixed->devices[i];
+        device->stage = (uint64_t)(place < 0 ? released_stage("project") : place);
+        snprintf(device->name, sizeof device->name, "%s", status->devices[i].name);
     }
 }
 
-/* For a daemon of the first release, whose stream has only those. */
-static void read_fixed_places(struct stored *stored)
+static void encode_value(const struct status_field *field, const void *value, double *elements)
 {
-    struct status *status = &stored->status;
-    for (size_t i = 0; i < status->device_count; i++)
-        memcpy(status->devices[i].name, stored->fixed_device_names[i],
-               sizeof stored->fixed_device_names[i]);
-    for (unsigned place = 0; place < RELEASED_STAGES; place++) {
-        if (!stored->fixed[place].present)
-            continue;
-        for (size_t i = 0; i < status->device_count; i++)
-            if (stored->fixed_device_stages[i] == place)
-                status->devices[i].stage = status->stage_count;
-        struct stage_status *stage = &status->stages[status->stage_count++];
-        snprintf(stage->name, sizeof stage->name, "%s", released_stages[place]);
-        stage->time_us = stored->fixed[place].time_us;
-        memcpy(stage->output, stored->fixed[place].output, STATUS_NAME_SIZE);
+    if (field->type == FIELD_TEXT) {
+        size_t length = strnlen(value, field->size - 1);
+        for (size_t i = 0; i < field->size; i++)
+            elements[i] = i < length ? ((const unsigned char *)value)[i] : 0;
+    } else if (field->type == FIELD_BINS) {
+        for (size_t i = 0; i < LATENCY_BINS; i++)
+            elements[i] = (double)((const uint64_t *)value)[i];
+    } else {
+        *elements = number_of(field->type, value);
     }
-    status->controlled = stored->fixed[released_stage("control")].present;
-    status->projects = stored->fixed[released_stage("project")].present;
-}
-
-/* Such a daemon has one sensor, and at most one mirror. */
-static void infer_units(struct stored *stored)
-{
-    struct status *status = &stored->status;
-    status->sensor_count = 1;
-    status->sensors[0] = (struct sensor_status){
-        .flowing = status->state == STATUS_RUNNING || status->state == STATUS_DEGRADED,
-        .frames = status->frames + status->rejected,
-        .missed = status->missed,
-        .rejected = status->rejected,
-        .flux = status->flux,
-        .time_us = stored->fixed[released_stage("calibrate")].time_us +
-                   stored->fixed[released_stage("centroid")].time_us};
-    memcpy(status->sensors[0].stream, status->input, STATUS_NAME_SIZE);
-    int project = released_stage("project");
-    status->mirror_count = stored->fixed[project].present;
-    status->mirrors[0] = (struct mirror_status){.clipped = status->clipped,
-                                                .time_us = stored->fixed[project].time_us};
-    memcpy(status->mirrors[0].output, stored->fixed[project].output, STATUS_NAME_SIZE);
 }
 
 void status_encode(const struct status *status, double *elements)
 {
-    struct stored stored = {.status = *status};
-    fill_fixed_places(&stored);
+    struct fixed_places fixed = {0};
+    fill_fixed_places(status, &fixed);
     *elements++ = STATUS_FORMAT;
-    for (const struct status_field *field = status_fields; field->name; field++)
-        for (size_t i = 0; i < field->values; i++, elements += field->width)
-            encode_value(field, (const char *)&stored + field->offset + i * field->stride,
-                         elements);
+    EACH_FIELD (field) {
+        const char *holder = is_fixed(field) ? (const char *)&fixed : (const char *)status;
+        for (size_t entry = 0; entry < status_owners[field->owner].capacity; entry++) {
+            encode_value(field, holder + offset_of(field, entry), elements);
+            elements += width_of(field);
+        }
+    }
 }
 
 static uint64_t whole(double element, uint64_t most)
@@ -227,34 +224,36 @@ static void decode_value(const struct status_field *field, const double *element
 {
     if (field->type == FIELD_FLAG) {
         *(bool *)value = *elements > 0;
-    } else if (field->type == FIELD_CODE) {
-        *(unsigned *)value = (unsigned)whole(*elements, field->most);
-    } else if (field->type == FIELD_COUNT) {
-        *(uint64_t *)value = whole(*elements, field->most);
+    } else if (field->type == FIELD_STATE) {
+        *(enum status_state *)value = (enum status_state)whole(*elements, field->most);
     } else if (field->type == FIELD_REAL) {
         *(double *)value = *elements;
-    } else {
+    } else if (field->type == FIELD_TEXT) {
         /* The text goes to terminals, so no control character is let through. */
-        for (size_t i = 0; i + 1 < field->width && elements[i] >= 1; i++) {
+        for (size_t i = 0; i + 1 < field->size && elements[i] >= 1; i++) {
             uint64_t byte = whole(elements[i], 0xff);
             ((unsigned char *)value)[i] = byte < ' ' || byte == 0x7f ? '?' : (unsigned char)byte;
         }
+    } else {
+        for (size_t i = 0; i < width_of(field); i++)
+            ((uint64_t *)value)[i] = whole(elements[i], field->most);
     }
 }
 
 void status_decode(const double *elements, size_t count, struct status *status)
 {
-    struct stored stored;
-    memset(&stored, 0, sizeof stored);
-    size_t at = 1;
-    for (const struct status_field *field = status_fields; field->name; field++)
-        for (size_t i = 0; i < field->values; i++, at += field->width)
-            if (at + field->width <= count)
-                decode_value(field, elements + at,
-                             (char *)&stored + field->offset + i * field->stride);
-    if (stored.status.stage_count == 0)
-        read_fixed_places(&stored);
-    if (stored.status.sensor_count == 0 && *stored.status.input)
-        infer_units(&stored);
-    *status = stored.status;
+    memset(status, 0, sizeof *status);
+    size_t first = 1;
+    EACH_FIELD (field) {
+        size_t entries = is_fixed(field) ? 0 : status_owners[field->owner].capacity;
+        for (size_t entry = 0; entry < entries; entry++) {
+            size_t at = first + entry * width_of(field);
+            void *value = (char *)status + offset_of(field, entry);
+            if (at + width_of(field) <= count)
+                decode_value(field, elements + at, value);
+            else if (field->type == FIELD_REAL)
+                *(double *)value = NAN;
+        }
+        first += field_element_count(field);
+    }
 }

@@ -3,11 +3,12 @@
 #include <math.h>
 #include <string.h>
 
+const char *const status_state_names[STATUS_STATES + 1] = {"stopped", "waiting", "running",
+                                                           "degraded", "fault"};
+
 const char *status_state_name(enum status_state state)
 {
-    static const char *const names[STATUS_STATES] = {"stopped", "waiting", "running", "degraded",
-                                                     "fault"};
-    return names[state];
+    return status_state_names[state];
 }
 
 bool status_names_sensors(const struct status *status)

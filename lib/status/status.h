@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "lib/device/device_id.h"
 #include "lib/settings/settings.h"
-#include "lib/stages/released.h"
 #include "lib/stages/stage.h"
 #include "lib/status/histogram.h"
 
@@ -21,7 +20,6 @@ enum {
 };
 
 /* These values are stored in the stream: only append to them. */
-
 enum status_state {
     STATUS_STOPPED,
     STATUS_WAITING,
@@ -31,87 +29,54 @@ enum status_state {
     STATUS_STATES
 };
 
+/* The members of these structs are the rows of fields.def, which says what each means. */
+#define STATUS_MEMBER(type, name, ...) __typeof__(type) name;
+
 struct stage_status {
-    char name[VECTOR_NAME_SIZE];   /* the path of its settings, such as "calibrate" */
-    double time_us;                /* recent mean */
-    char output[STATUS_NAME_SIZE]; /* the stream, or empty */
+#define STAGE_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
 };
 
 struct sensor_status {
-    char name[STATUS_UNIT_NAME_SIZE]; /* empty for the one sensor of `input` */
-    char stream[STATUS_NAME_SIZE];
-    bool flowing;            /* it has a stream, and has not timed out */
-    uint64_t frames, missed; /* of its own: those that were used, and those that were not */
-    uint64_t rejected;       /* sets, for the sake of its frame */
-    uint64_t overrun, abandoned, misnumbered; /* missed frames in slices, by cause */
-    double flux;                              /* of the last frame */
-    uint64_t empty_subapertures;              /* in the last frame */
-    double time_us;                           /* recent mean of all its stages */
+#define SENSOR_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
 };
 
 struct mirror_status {
-    char name[STATUS_UNIT_NAME_SIZE]; /* empty for the one mirror of `project` */
-    char output[STATUS_NAME_SIZE];
-    uint64_t actuators; /* 0 if the daemon does not say */
-    uint64_t clipped;   /* in the last write */
-    double time_us;     /* recent mean */
+#define MIRROR_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
 };
 
 struct device_status {
-    uint64_t stage; /* its place among the stages */
-    char name[DEVICE_NAME_SIZE];
-    char engine[16];
-    uint64_t rows;
-    double time_us; /* recent mean */
-    bool lost;
+#define DEVICE_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
 };
 
 struct mode_residual {
-    uint64_t mode;
-    double rms; /* recent */
+#define WORST_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
 };
 
-/* Start from all zero. Text is empty, and a real is NAN, where there is nothing to say. */
+/*
+ * Start from all zero. Text is empty, and a real is NAN, where there is nothing to say.
+ * status_publish fills in `pid`, `started` and `updated`.
+ */
 struct status {
-    enum status_state state;
-    bool closed;
-    char open_reason[STATUS_TEXT_SIZE]; /* why the loop is open */
-    char last_error[STATUS_TEXT_SIZE];
-    char card_warning[STATUS_TEXT_SIZE]; /* while another process computes on one of its cards */
-    char input[STATUS_NAME_SIZE];        /* the first sensor's stream */
-    uint64_t generation;
-    uint64_t frames, missed, rejected;
-    double rate_hz; /* recent, of processed frames */
+#define LOOP_FIELD STATUS_MEMBER
+#include "lib/status/fields.def"
     struct latency latency;
-    double flux;                 /* of the first sensor's last frame */
-    uint64_t modes;              /* how many there are */
-    uint64_t saturated_modes;    /* at their limit in the last frame */
-    uint64_t saturated_frames;   /* so far, with a mode or an actuator in use at its limit */
-    uint64_t saturations;        /* so far, summed over modes and frames */
-    uint64_t clipped;            /* actuators that were cut in the last write */
-    uint64_t empty_subapertures; /* in the last frame */
-    double residual_rms;         /* recent, over all modes */
-    uint64_t worst_count;
-    struct mode_residual worst[STATUS_WORST_MODES]; /* largest first */
-    bool recording;
-    uint64_t recorded, dropped;
-    bool controlled, projects; /* it has a controller; it has a mirror's map */
-    uint64_t stage_count;
+    struct mode_residual worst[STATUS_WORST_MODES];
     struct stage_status stages[STAGES_MAX];
-    uint64_t device_count;
     struct device_status devices[STATUS_DEVICES_MAX];
-    uint64_t sensor_count, mirror_count;
     struct sensor_status sensors[SENSORS_MAX];
     struct mirror_status mirrors[MIRRORS_MAX];
-
-    /* status_publish fills these in. */
-    uint64_t pid;
-    double started, updated; /* seconds since 1970 */
 };
 
+/* Ends with NULL. */
+extern const char *const status_state_names[STATUS_STATES + 1];
 const char *status_state_name(enum status_state state);
 
-/* Whether its settings have `sensors`; whether they have `mirrors`. */
+/* Whether the loop's settings have `sensors`; whether they have `mirrors`. */
 bool status_names_sensors(const struct status *status);
 bool status_names_mirrors(const struct status *status);
 /* The name of the sensor or the mirror that the stage belongs to begins here, or it is NULL. */

@@ -108,11 +108,7 @@ static void mark_stopped(struct status *status)
     if (status->closed)
         snprintf(status->open_reason, sizeof status->open_reason, "the daemon stopped");
     status->state = STATUS_STOPPED;
-    status->closed = status->recording = false;
-    status->rate_hz = 0;
-    status->card_warning[0] = '\0';
-    for (size_t i = 0; i < status->sensor_count; i++)
-        status->sensors[i].flowing = false;
+    status_clear_live_fields(status);
 }
 
 void status_writer_close(struct status_writer *writer)

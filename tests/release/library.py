@@ -1,7 +1,7 @@
 """What libaortc offers to programs that were linked against a release, as one fact a line.
 
-    library.py check BUILD SOURCE    fails if a fact that a release listed no longer holds
-    library.py print BUILD SOURCE    prints the facts that no release has listed yet
+library.py check BUILD SOURCE    fails if a fact that a release listed no longer holds
+library.py print BUILD SOURCE    prints the facts that no release has listed yet
 """
 
 import re

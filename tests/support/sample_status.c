@@ -21,12 +21,15 @@ void sample_status(struct status *status)
         .recording = true,
         .recorded = 900,
         .dropped = 4,
-        .stages = {{"reconstruct", 11.5, "modes"}, {"control", 0.5, ""}},
+        .stages = {{.name = "reconstruct", .time_us = 11.5, .output = "modes"},
+                   {.name = "control", .time_us = 0.5}},
         .stage_count = 2,
         .controlled = true,
         .device_count = 2,
-        .devices = {{0, "cuda:0", "resident", 700, 9.25, false},
-                    {0, "cuda:1", "avx2", 500, 11, true}},
+        .devices = {{.name = "cuda:0", .engine = "resident", .rows = 700, .time_us = 9.25},
+                    {.name = "cuda:1", .engine = "avx2", .rows = 500, .time_us = 11, .lost = true}},
+        .sensor_count = 1,
+        .sensors = {{.stream = "caméra", .flowing = true, .flux = 12345}},
     };
     static const float mean_squares[] = {1, 0, 16, 4, 9, 0, 0, 25, 0, 0.25F, 36};
     status_set_residuals(status, mean_squares, sizeof mean_squares / sizeof *mean_squares);

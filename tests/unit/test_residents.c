@@ -15,9 +15,10 @@ static void only_a_live_resident_loop_on_that_card_is_found(void **state)
     struct error err;
     struct status_writer *writer = status_writer_open(&streams, "high_order", &err);
     assert_ok(writer, err);
-    const struct status status = {
-        STATUS_RUNNING, .device_count = 2,
-        .devices = {{0, "cuda:0", "cublas", .rows = 1}, {0, "cuda:1", "resident", .rows = 1}}};
+    const struct status status = {.state = STATUS_RUNNING,
+                                  .device_count = 2,
+                                  .devices = {{.name = "cuda:0", .engine = "cublas", .rows = 1},
+                                              {.name = "cuda:1", .engine = "resident", .rows = 1}}};
     status_publish(writer, &status);
     assert_false(found_on(0, &err));
     assert_true(found_on(1, &err));

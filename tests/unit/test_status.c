@@ -198,50 +198,47 @@ static void any_elements_decode_safely(void **state)
     sample_status(&published);
     status_encode(&published, elements);
     status_decode(elements, 8, &seen);
-    assert_true(seen.frames == published.frames && seen.missed == 0);
+    assert_true(seen.frames == published.frames && seen.missed == 0 && isnan(seen.flux));
     free(elements);
 }
 
-static void a_daemon_of_the_first_release_has_a_sensor_too(void **state)
+static void the_reference_page_is_current(void **state)
 {
     (void)state;
-    enum { RELEASED_ELEMENTS = 6358 };
-    double *elements = must_alloc(status_element_count(), sizeof *elements);
-    sample_status(&published);
-    published.stages[published.stage_count++] = (struct stage_status){"project", 2, "dm"};
-    status_encode(&published, elements);
-    status_decode(elements, RELEASED_ELEMENTS, &seen);
-    free(elements);
-    assert_true(seen.sensor_count == 1 && seen.sensors[0].flowing && seen.sensors[0].flux == 12345);
-    assert_string_equal(seen.sensors[0].stream, "caméra");
-    assert_int_equal(seen.mirror_count, 1);
-    assert_string_equal(seen.mirrors[0].output, "dm");
+    const char *page = expect_status(run_aortc("status", "--fields"), 0).out;
+    if (strcmp(page, read_text(source_path("docs/status-fields.md"))) != 0)
+        fail_because("docs/status-fields.md is stale; run: make docs/status-fields.md");
 }
 
-/* Scripts index the stream by these numbers, so a row of that page must never change. */
-static void fields_lie_where_the_manual_says(void **state)
-{
-    (void)state;
-    const char *page = read_text(source_path("docs/monitoring.md"));
-    size_t at = 1;
-    for (const struct status_field *field = status_fields; field->name; field++) {
-        size_t count = field->values * field->width;
-        assert_contains(page, textf("\n| %zu | %zu | `%s` |", at, count, field->name));
-        at += count;
-    }
-}
-
-static void fields_lie_where_release_0_2_had_them(void **state)
+/* Scripts index the stream by these numbers, so none of them may ever change. */
+static void fields_lie_where_the_releases_had_them(void **state)
 {
     (void)state;
     const char *places = "0 1 format\n";
     size_t at = 1;
-    for (const struct status_field *field = status_fields; field->name; field++) {
-        size_t count = field->values * field->width;
-        places = textf("%s%zu %zu %s\n", places, at, count, field->name);
+    EACH_FIELD (field) {
+        char name[FIELD_NAME_SIZE];
+        size_t count = field_element_count(field);
+        places = textf("%s%zu %zu %s\n", places, at, count, field_stream_name(field, name));
         at += count;
     }
+    assert_contains(places, read_text(source_path("tests/data/release-0.1.0/status-stream.txt")));
     assert_contains(places, read_text(source_path("tests/data/release-0.2.0/status-stream.txt")));
+}
+
+/* A collector drops a file in which a metric has two headings, and a second key hides the first. */
+static void no_two_rows_clash(void **state)
+{
+    (void)state;
+    EACH_FIELD (field) {
+        for (const struct status_field *other = status_fields; other < field; other++) {
+            if (field->metric && other->metric && strcmp(field->metric, other->metric) == 0)
+                assert_true(field->label[0] && other->label[0] && other[1].metric &&
+                            strcmp(other[1].metric, field->metric) == 0);
+            if (field->owner == other->owner && field_key(field) && field_key(other))
+                assert_string_not_equal(field_key(field), field_key(other));
+        }
+    }
 }
 
 int main(void)
@@ -254,9 +251,9 @@ int main(void)
         scratch_test(a_writer_killed_in_mid_write_shows_as_stopped),
         scratch_test(the_stream_has_one_writer_and_comes_back),
         cmocka_unit_test(any_elements_decode_safely),
-        cmocka_unit_test(a_daemon_of_the_first_release_has_a_sensor_too),
-        cmocka_unit_test(fields_lie_where_the_manual_says),
-        cmocka_unit_test(fields_lie_where_release_0_2_had_them),
+        scratch_test(the_reference_page_is_current),
+        cmocka_unit_test(fields_lie_where_the_releases_had_them),
+        cmocka_unit_test(no_two_rows_clash),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,10 +24,9 @@ static void the_library_keeps_its_symbols(void **state)
 static void status_fields_keep_their_places(void **state)
 {
     (void)state;
-    expect_status(run_program("python3", "-B", script("status_stream.py"), build_path("."),
-                              source_path("."),
-                              source_path("tests/data/release-0.1.0/status-stream.txt")),
-                  0);
+    expect_status(
+        run_program("python3", "-B", script("status_stream.py"), build_path("."), source_path(".")),
+        0);
 }
 
 int main(void)

@@ -98,7 +98,8 @@ static void a_plain_terminal_and_many_devices_do(void **state)
     status.device_count = 20;
     for (size_t i = 2; i < 20; i++)
         status.devices[i] = status.devices[0];
-    status.devices[19] = (struct device_status){0, "cuda:19", "avx2", 1, 1, true};
+    status.devices[19] = (struct device_status){
+        .name = "cuda:19", .engine = "avx2", .rows = 1, .time_us = 1, .lost = true};
     writer = must_open_status("ao");
     const char *screen = screen_with("Last error");
     static const char *const parts[] = {"cam??ra", "##", "more)", "cuda:19", "control"};
@@ -125,8 +126,12 @@ static void the_largest_instrument_shows_what_is_wrong(void **state)
     for (size_t i = 0; i < MIRRORS_MAX; i++) {
         status.mirrors[i] = (struct mirror_status){.clipped = 9 * (i == 14)};
         snprintf(status.mirrors[i].name, sizeof status.mirrors[i].name, "dm%zu", i);
-        status.devices[status.device_count++] =
-            (struct device_status){status.stage_count, "cuda:7", "resident", 5, 1, i == 12};
+        status.devices[status.device_count++] = (struct device_status){.stage = status.stage_count,
+                                                                       .name = "cuda:7",
+                                                                       .engine = "resident",
+                                                                       .rows = 5,
+                                                                       .time_us = 1,
+                                                                       .lost = i == 12};
         snprintf(status.stages[status.stage_count++].name, VECTOR_NAME_SIZE, "mirrors.dm%zu", i);
     }
     writer = must_open_status("ao");
