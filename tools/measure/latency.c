@@ -6,7 +6,7 @@
 #include "base/spread.h"
 #include "lib/util/progress.h"
 #include "lib/util/random.h"
-#include "tools/measure/response.h"
+#include "tools/measure/push_pull.h"
 
 enum { ATTEMPTS_PER_STEP = 10, SETTLED_RUN = 3 };
 
@@ -45,7 +45,7 @@ static int learn_signal(struct trial *trial, struct error *err)
     size_t window = trial->stepping->window;
     struct poking poking = {trial->stepping->amplitude, 3 * window, window, 1};
     for (int pull_first = 0; pull_first < 2; pull_first++)
-        if (response_add(trial->rig, trial->pattern, &poking, pull_first, 1, trial->signal, err) <
+        if (push_pull_add(trial->rig, trial->pattern, &poking, pull_first, 1, trial->signal, err) <
             0)
             return -1;
     return next_level(trial, NULL, err);

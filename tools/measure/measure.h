@@ -3,7 +3,7 @@
 #define TOOLS_MEASURE_MEASURE_H
 
 #include "tools/measure/latency.h"
-#include "tools/measure/quality.h"
+#include "tools/measure/response.h"
 
 struct measurement {
     struct rig_settings rig;

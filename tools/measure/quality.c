@@ -57,8 +57,8 @@ static int find_noise(struct checking *checking, const float *frames, struct qua
         size_t index = choose_pattern(checking, trial, trials);
         memset(checking->again, 0, checking->pixels * sizeof *checking->again);
         /* In the other order than at first, so that a drift shows as an error. */
-        if (response_add(checking->rig, checking->pattern, poking, index % 2 == 0, 1,
-                         checking->again, err) < 0)
+        if (push_pull_add(checking->rig, checking->pattern, poking, index % 2 == 0, 1,
+                          checking->again, err) < 0)
             return -1;
         for (size_t i = 0; i < checking->pixels; i++) {
             if (rig_pixel_is_bad(checking->rig, i))

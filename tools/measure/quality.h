@@ -2,7 +2,8 @@
 #ifndef TOOLS_MEASURE_QUALITY_H
 #define TOOLS_MEASURE_QUALITY_H
 
-#include "tools/measure/response.h"
+#include "tools/measure/patterns.h"
+#include "tools/measure/push_pull.h"
 
 struct quality {
     double signal_to_noise; /* rms over rms, of the whole response; infinite without noise */

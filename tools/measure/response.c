@@ -4,31 +4,6 @@
 
 #include "base/memory.h"
 #include "lib/util/progress.h"
-#include "tools/measure/quality.h"
-
-static int hold(struct rig *rig, const float *pattern, const struct poking *poking, double poke,
-                double *slope, struct error *err)
-{
-    if (rig_move(rig, pattern, poke, err) < 0)
-        return -1;
-    return rig_accumulate(rig, poking->wait, poking->frames, 1 / (2 * poke), slope, NULL, err);
-}
-
-int response_add(struct rig *rig, const float *pattern, const struct poking *poking,
-                 bool pull_first, double weight, float *sum, struct error *err)
-{
-    size_t pixels = shape_count(rig_sensor_shape(rig));
-    double *slope = calloc(pixels, sizeof *slope);
-    if (!slope)
-        return fail_memory(err);
-    double poke = pull_first ? -poking->amplitude : poking->amplitude;
-    bool held = hold(rig, pattern, poking, poke, slope, err) == 0 &&
-                hold(rig, pattern, poking, -poke, slope, err) == 0;
-    for (size_t i = 0; held && i < pixels; i++)
-        sum[i] += (float)(weight * slope[i]);
-    free(slope);
-    return held ? 0 : -1;
-}
 
 static int play(struct rig *rig, const struct patterns *patterns, const struct poking *poking,
                 float *pattern, float *frames, struct error *err)
@@ -39,8 +14,8 @@ static int play(struct rig *rig, const struct patterns *patterns, const struct p
         progress_show("response", done, total);
         patterns_fill(patterns, index, pattern);
         /* Alternating the order cancels a slow drift. */
-        if (response_add(rig, pattern, poking, (cycle + index) % 2, 1 / (double)poking->cycles,
-                         frames + index * pixels, err) < 0)
+        if (push_pull_add(rig, pattern, poking, (cycle + index) % 2, 1 / (double)poking->cycles,
+                          frames + index * pixels, err) < 0)
             return -1;
     }
     return 0;
