@@ -20,6 +20,15 @@ test-programs: all $(CHOSEN_TESTS)
 run-tests: test-programs
 	@tests/run $(CHOSEN_TESTS)
 
+# A program looks for the modules two folders up, and the scenario tests lie one folder deeper.
+
+MODULE_LINKS := $(addprefix $(BUILD)/tests/aortc-,cuda.so cuda-tools.so remote.so)
+$(MODULE_LINKS):
+	@mkdir -p $(@D)
+	@ln -sf ../$(@F) $@
+
+test-programs: $(MODULE_LINKS)
+
 # Stand-ins for the CUDA module, which tests name in AORTC_CUDA_MODULE.
 
 $(BUILD)/tests/module/%.so: $(BUILD)/obj/tests/module/%.o $(CORE)
