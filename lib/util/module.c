@@ -14,7 +14,7 @@
 bool module_find(const char *file, char path[PATH_MAX])
 {
     static const char *const places[] = {
-        ".", "../lib/aortc", "../..", /* the last is for the test programs */
+        ".", "../lib/aortc", "../..", "../../..", /* the last two are for the test programs */
     };
     char self[PATH_MAX];
     if (!realpath("/proc/self/exe", self))
