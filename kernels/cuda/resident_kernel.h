@@ -1,4 +1,4 @@
-/* The contract between the resident kernels and their host. docs/devices.md tells the idea. */
+/* The contract between the resident kernels and their host. See docs/architecture.md. */
 #ifndef KERNELS_CUDA_RESIDENT_KERNEL_H
 #define KERNELS_CUDA_RESIDENT_KERNEL_H
 

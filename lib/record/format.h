@@ -1,4 +1,4 @@
-/* What a file of frames holds. docs/telemetry.md describes it; later versions may only add. */
+/* What a file of frames holds. See docs/telemetry-format.md; later versions may only add. */
 #ifndef LIB_RECORD_FORMAT_H
 #define LIB_RECORD_FORMAT_H
 

@@ -1,4 +1,4 @@
-/* Automatic gains in a closed loop. The figures that it prints are those of docs/control.md. */
+/* Automatic gains in a closed loop. The figures that it prints are those of docs/accuracy.md. */
 #include <math.h>
 
 #include "lib/util/random.h"

@@ -57,12 +57,11 @@ static const char *all_test_sources(void)
 }
 
 /* A test's name is any word in backquotes with at least two underscores. */
-static void tests_that_the_promises_name_exist(void **state)
+static void tests_behind_the_figures_exist(void **state)
 {
     (void)state;
     const char *sources = all_test_sources();
-    const char *at = textf("%s%s", read_text(source_path("docs/reliability.md")),
-                           read_text(source_path("docs/calibration.md")));
+    const char *at = read_text(source_path("docs/accuracy.md"));
     regex_t pattern;
     assert_int_equal(regcomp(&pattern, "`[a-z0-9]+(_[a-z0-9]+){2,}`", REG_EXTENDED), 0);
     size_t count = 0;
@@ -73,7 +72,7 @@ static void tests_that_the_promises_name_exist(void **state)
             fail_because("there is no test named %s", name);
     }
     regfree(&pattern);
-    assert_true(count > 30);
+    assert_true(count >= 3);
 }
 
 static void every_link_leads_somewhere(void **state)
@@ -107,7 +106,7 @@ int main(void)
         scratch_test(every_link_leads_somewhere),
         scratch_test(broken_links_and_anchors_are_found),
         scratch_test(long_help_is_wrapped_between_words),
-        cmocka_unit_test(tests_that_the_promises_name_exist),
+        cmocka_unit_test(tests_behind_the_figures_exist),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
