@@ -11,14 +11,14 @@ static int write_file(const char *folder, const struct command *command, struct 
         snprintf(path, sizeof path, "%s/aortc-%s.1", folder, command->name);
     else
         snprintf(path, sizeof path, "%s/%s", folder, command ? "aortc.1" : "commands.bash");
-    struct file_draft draft;
-    if (file_draft_open(&draft, path, err) < 0)
+    struct pending_file pending;
+    if (pending_file_open(&pending, path, err) < 0)
         return -1;
     if (command)
-        manual_page(&aortc_command, command, draft.out);
+        manual_page(&aortc_command, command, pending.out);
     else
-        manual_completion(&aortc_command, draft.out);
-    return file_draft_commit(&draft, err);
+        manual_completion(&aortc_command, pending.out);
+    return pending_file_commit(&pending, err);
 }
 
 static int run(const struct invocation *call, struct error *err)

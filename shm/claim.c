@@ -51,20 +51,20 @@ static bool try_claim(struct stream *stream, size_t index)
 int claim_any(struct stream *stream, struct error *err)
 {
     /* Try the highest index first, because old programs use 0 to 3 without claiming them. */
-    for (size_t index = stream->layout.semaphores; index-- > 0;)
+    for (size_t index = stream->file.semaphores; index-- > 0;)
         if (try_claim(stream, index))
             return (int)index;
     return fail_runtime(err,
                         "stream '%s': none of its %zu semaphores is free; stop a reader "
                         "('aortc stream info' lists them) or wait by spinning",
-                        stream->info.name, stream->layout.semaphores);
+                        stream->info.name, stream->file.semaphores);
 }
 
 int claim_fixed(struct stream *stream, size_t index, struct error *err)
 {
-    if (index >= stream->layout.semaphores)
+    if (index >= stream->file.semaphores)
         return fail_input(err, "stream '%s' has %zu semaphores, so none has the index %zu",
-                          stream->info.name, stream->layout.semaphores, index);
+                          stream->info.name, stream->file.semaphores, index);
     if (try_claim(stream, index))
         return (int)index;
     pid_t holder = claim_holder(stream, index);

@@ -57,26 +57,26 @@ static int prepare_file(int descriptor, const struct stream_options *options, si
 
 static void initialise(struct stream *stream, const struct milk_header *planned)
 {
-    const struct stream_file *layout = &stream->layout;
+    const struct stream_file *file = &stream->file;
     struct milk_header *header = memcpy(stream->header, planned, sizeof *planned);
     snprintf(header->name, sizeof header->name, "%s", stream->info.name);
     header->creationtime = header->lastaccesstime = milk_now();
     header->creator_pid = getpid();
     header->inode = stream->info.inode;
-    if (layout->format.ring)
-        header->cnt1 = layout->format.shape.size[2] - 1;
+    if (file->format.ring)
+        header->cnt1 = file->format.shape.size[2] - 1;
     struct milk_keyword *keywords = stream_section(stream, SECTION_KEYWORDS);
-    for (size_t i = 0; i < layout->format.keywords; i++)
+    for (size_t i = 0; i < file->format.keywords; i++)
         keywords[i].type = 'N';
     sem_t *semaphores = stream_section(stream, SECTION_SEMAPHORES);
     int32_t *readers = stream_section(stream, SECTION_READER_PIDS);
     int32_t *writers = stream_section(stream, SECTION_WRITER_PIDS);
-    for (size_t i = 0; i < layout->semaphores; i++) {
+    for (size_t i = 0; i < file->semaphores; i++) {
         sem_init(&semaphores[i], 1, 0);
         readers[i] = writers[i] = -1;
     }
     struct milk_trace *trace = stream_section(stream, SECTION_TRACE);
-    for (size_t i = 0; i < layout->traces; i++)
+    for (size_t i = 0; i < file->traces; i++)
         trace[i].trigger_semaphore = -1;
 }
 
@@ -98,10 +98,10 @@ static struct stream *build(const struct stream_options *options, const char *na
                             struct error *err)
 {
     struct milk_header header;
-    struct stream_file layout;
+    struct stream_file file;
     const char *version = options->version && *options->version ? options->version : "2.00";
-    if (stream_file_plan(format, version, &header, &layout, err) < 0 ||
-        stream_check_fits(&layout, err) < 0)
+    if (stream_file_plan(format, version, &header, &file, err) < 0 ||
+        stream_check_fits(&file, err) < 0)
         return NULL;
     const char *directory = stream_directory(options->directory);
     char temporary[PATH_MAX];
@@ -113,8 +113,8 @@ static struct stream *build(const struct stream_options *options, const char *na
         return NULL;
     }
     struct stream *stream = NULL;
-    if (prepare_file(descriptor, options, layout.offset[SECTION_END], err) == 0)
-        stream = stream_map(descriptor, true, &layout, name, path, err);
+    if (prepare_file(descriptor, options, file.offset[SECTION_END], err) == 0)
+        stream = stream_map(descriptor, true, &file, name, path, err);
     else
         close(descriptor);
     if (stream) {

@@ -107,11 +107,11 @@ struct stream_file {
  * Checks the first `size` bytes of a file of `file_size` bytes. If it succeeds, every section lies
  * within the file and is aligned to 8. A pure function, which trusts nothing.
  */
-int stream_file_parse(const void *bytes, size_t size, uint64_t file_size,
-                      struct stream_file *layout, struct error *err);
+int stream_file_parse(const void *bytes, size_t size, uint64_t file_size, struct stream_file *file,
+                      struct error *err);
 
-/* The geometry fields of the header, and the layout, for a new stream. */
+/* The geometry fields of the header, and the places of the sections, for a new stream. */
 int stream_file_plan(const struct stream_format *format, const char *version,
-                     struct milk_header *header, struct stream_file *layout, struct error *err);
+                     struct milk_header *header, struct stream_file *file, struct error *err);
 
 #endif

@@ -11,7 +11,7 @@ static struct milk_keyword *slots(const struct stream *stream)
 
 bool keyword_at(const struct stream *stream, size_t slot, struct keyword *keyword)
 {
-    if (slot >= stream->layout.format.keywords)
+    if (slot >= stream->file.format.keywords)
         return false;
     struct milk_keyword stored = slots(stream)[slot];
     if (!stored.name[0] || (stored.type != KEYWORD_INTEGER && stored.type != KEYWORD_REAL &&
@@ -51,7 +51,7 @@ int keyword_set(struct stream *stream, const struct keyword *keyword, struct err
         return fail_input(err, "stream '%s': a keyword needs a name", stream->info.name);
     struct keyword other;
     size_t slot = find_slot(stream, keyword->name, &other);
-    if (slot >= stream->layout.format.keywords)
+    if (slot >= stream->file.format.keywords)
         return fail_input(err, "stream '%s' has no free slot for the keyword %s", stream->info.name,
                           keyword->name);
     struct milk_keyword *stored = &slots(stream)[slot], made;

@@ -22,7 +22,7 @@
 #define LONGEST_NAP_NS (20 * NS_PER_MS)
 #define WATCH_NAP_NS (200 * NS_PER_US)
 
-enum { POLLS_PER_CLOCK_READ = 64, MAX_DRAIN = 64, SAMPLES = 16 };
+enum { POLLS_PER_CLOCK_READ = 64, MAX_DRAIN = 64, WITNESSES = 16 };
 
 struct reader {
     struct stream *stream;
@@ -45,8 +45,8 @@ struct reader {
     struct mixed_frames mixed;      /* for whole frames of two axes */
     struct slice_progress progress; /* `slices` is 0 for whole frames */
     /* Some pixels of the first slice as they came. They change if the camera begins again. */
-    size_t sample_count, sample_offsets[SAMPLES];
-    uint64_t samples[SAMPLES];
+    size_t witness_count, witness_offsets[WITNESSES];
+    uint64_t witnesses[WITNESSES];
 
     struct cadence cadence;
 };
@@ -73,32 +73,32 @@ static inline struct counters read_counters(const struct milk_header *header)
 
 static void choose_frames(struct reader *reader, enum reader_ring ring)
 {
-    const struct stream_file *layout = &reader->stream->layout;
-    reader->shape = layout->format.shape;
+    const struct stream_file *file = &reader->stream->file;
+    reader->shape = file->format.shape;
     reader->depth = 1;
-    if (ring == READER_RING_AUTO ? layout->format.ring
+    if (ring == READER_RING_AUTO ? file->format.ring
                                  : ring == READER_RING_YES && reader->shape.axes == 3) {
         reader->depth = reader->shape.size[2];
         reader->shape = shape_2d(reader->shape.size[0], reader->shape.size[1]);
-        if (layout->slice_arrays)
+        if (file->slice_arrays)
             reader->slot_atimes = stream_section(reader->stream, SECTION_SLICE_ATIMES);
     }
-    reader->frame_bytes = layout->pixel_bytes / reader->depth;
+    reader->frame_bytes = file->pixel_bytes / reader->depth;
 }
 
-/* Spreads the samples evenly over the first slice. */
-static void choose_samples(struct reader *reader, const struct slice_map *map)
+/* Spreads the witnesses evenly over the first slice. */
+static void choose_witnesses(struct reader *reader, const struct slice_map *map)
 {
-    size_t count, pixels = 0, bytes = element_size(reader->stream->layout.format.type);
+    size_t count, pixels = 0, bytes = element_size(reader->stream->file.format.type);
     const struct pixel_run *runs = slice_map_runs(map, 0, 1, &count);
     for (size_t i = 0; i < count; i++)
         pixels += runs[i].count;
-    reader->sample_count = min_size(SAMPLES, pixels);
-    for (size_t i = 0, run = 0, before = 0; i < reader->sample_count; i++) {
-        size_t pixel = (2 * i + 1) * pixels / (2 * reader->sample_count);
+    reader->witness_count = min_size(WITNESSES, pixels);
+    for (size_t i = 0, run = 0, before = 0; i < reader->witness_count; i++) {
+        size_t pixel = (2 * i + 1) * pixels / (2 * reader->witness_count);
         while (pixel >= before + runs[run].count)
             before += runs[run++].count;
-        reader->sample_offsets[i] = (runs[run].first + pixel - before) * bytes;
+        reader->witness_offsets[i] = (runs[run].first + pixel - before) * bytes;
     }
 }
 
@@ -114,7 +114,7 @@ static int choose_slices(struct reader *reader, const struct slice_map *map, str
         return fail_input(err, "stream '%s' is a ring of frames, so it cannot come in slices",
                           name);
     reader->progress.slices = reader->cadence.slices = map->slices;
-    choose_samples(reader, map);
+    choose_witnesses(reader, map);
     return 0;
 }
 
@@ -300,7 +300,7 @@ static void expect_posts(struct reader *reader, uint64_t posts)
 /* Only a stream of two axes can come in slices. In a cube, cnt1 is the slot of a ring. */
 static bool may_be_sliced(const struct reader *reader)
 {
-    return reader->stream->layout.format.shape.size[2] == 1;
+    return reader->stream->file.format.shape.size[2] == 1;
 }
 
 static bool take_frame(struct reader *reader, struct counters now, struct frame *frame)
@@ -344,15 +344,15 @@ static bool take_frame(struct reader *reader, struct counters now, struct frame 
     return true;
 }
 
-static void read_samples(const struct reader *reader, uint64_t *samples)
+static void read_witnesses(const struct reader *reader, uint64_t *witnesses)
 {
-    size_t bytes = element_size(reader->stream->layout.format.type);
-    for (size_t i = 0; i < reader->sample_count; i++) {
-        const volatile void *pixel = reader->pixels + reader->sample_offsets[i];
-        samples[i] = bytes == 1   ? *(const volatile uint8_t *)pixel
-                     : bytes == 2 ? *(const volatile uint16_t *)pixel
-                     : bytes == 4 ? *(const volatile uint32_t *)pixel
-                                  : *(const volatile uint64_t *)pixel;
+    size_t bytes = element_size(reader->stream->file.format.type);
+    for (size_t i = 0; i < reader->witness_count; i++) {
+        const volatile void *pixel = reader->pixels + reader->witness_offsets[i];
+        witnesses[i] = bytes == 1   ? *(const volatile uint8_t *)pixel
+                       : bytes == 2 ? *(const volatile uint16_t *)pixel
+                       : bytes == 4 ? *(const volatile uint32_t *)pixel
+                                    : *(const volatile uint64_t *)pixel;
     }
 }
 
@@ -370,7 +370,7 @@ static enum reader_result take_slices(struct reader *reader, struct counters now
         __builtin_prefetch(&reader->header->atime);
     frame->seen_ns = clock_now_ns();
     if (frame->first_slice == 0)
-        read_samples(reader, reader->samples);
+        read_witnesses(reader, reader->witnesses);
     frame->atime = frame->complete ? acquisition_time(reader, 0) : (struct timespec){0};
     /* The last slice is posted twice to the semaphores that get every slice. */
     expect_posts(reader, reader_wakes_for_slices(reader)
@@ -509,10 +509,11 @@ static bool slot_unchanged(const struct reader *reader, uint64_t count)
 
 static bool slices_unchanged(struct reader *reader)
 {
-    uint64_t samples[SAMPLES];
-    read_samples(reader, samples);
+    uint64_t witnesses[WITNESSES];
+    read_witnesses(reader, witnesses);
     shared_fence(memory_order_acquire);
-    bool changed = memcmp(samples, reader->samples, reader->sample_count * sizeof *samples) != 0;
+    bool changed =
+        memcmp(witnesses, reader->witnesses, reader->witness_count * sizeof *witnesses) != 0;
     bool intact = slice_progress_verify(&reader->progress, read_counters(reader->header), changed);
     count_losses(reader);
     return intact && !stream_broken(reader->stream);
@@ -545,7 +546,7 @@ enum reader_result reader_read(struct reader *reader, int64_t deadline_ns, const
         enum reader_result result = reader_wait(reader, deadline_ns, stop, frame);
         if (result != READER_FRAME)
             return result;
-        elements_convert(to, type, frame->pixels, reader->stream->layout.format.type,
+        elements_convert(to, type, frame->pixels, reader->stream->file.format.type,
                          shape_count(reader->shape));
         if (reader_intact(reader, frame))
             return READER_FRAME;

@@ -14,10 +14,10 @@
 /* A look at the header of a large matrix should not fault in all of it. */
 #define READONLY_POPULATE_BYTES ((size_t)16 << 20)
 
-int stream_check_fits(const struct stream_file *layout, struct error *err)
+int stream_check_fits(const struct stream_file *file, struct error *err)
 {
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    double bytes = (double)layout->offset[SECTION_END];
+    double bytes = (double)file->offset[SECTION_END];
     if (bytes > memory)
         return fail_input(err, "its %.1f GB are more than this machine's memory of %.1f GB",
                           bytes / 1e9, memory / 1e9);
@@ -26,9 +26,9 @@ int stream_check_fits(const struct stream_file *layout, struct error *err)
 
 static int map_file(struct stream *stream, struct error *err)
 {
-    size_t length = stream->layout.offset[SECTION_END];
+    size_t length = stream->file.offset[SECTION_END];
     bool populate = stream->writable || length <= READONLY_POPULATE_BYTES;
-    if (stream_check_fits(&stream->layout, err) < 0)
+    if (stream_check_fits(&stream->file, err) < 0)
         return -1;
     struct stat status;
     if (fstat(stream->descriptor, &status) < 0)
@@ -50,7 +50,7 @@ static int map_file(struct stream *stream, struct error *err)
     return 0;
 }
 
-struct stream *stream_map(int descriptor, bool writable, const struct stream_file *layout,
+struct stream *stream_map(int descriptor, bool writable, const struct stream_file *file,
                           const char *name, const char *path, struct error *err)
 {
     struct stream *stream = malloc(sizeof *stream);
@@ -62,10 +62,10 @@ struct stream *stream_map(int descriptor, bool writable, const struct stream_fil
     *stream = (struct stream){
         .descriptor = descriptor,
         .writable = writable,
-        .layout = *layout,
-        .info = {layout->format, layout->pixel_bytes, layout->semaphores},
+        .file = *file,
+        .info = {file->format, file->pixel_bytes, file->semaphores},
     };
-    snprintf(stream->info.version, sizeof stream->info.version, "%s", layout->version);
+    snprintf(stream->info.version, sizeof stream->info.version, "%s", file->version);
     snprintf(stream->info.name, sizeof stream->info.name, "%s", name);
     snprintf(stream->info.path, sizeof stream->info.path, "%s", path);
     if (map_file(stream, err) == 0)
@@ -74,14 +74,14 @@ struct stream *stream_map(int descriptor, bool writable, const struct stream_fil
     return NULL;
 }
 
-static int read_layout(int descriptor, struct stream_file *layout, struct error *err)
+static int read_header(int descriptor, struct stream_file *file, struct error *err)
 {
     struct stat status;
     struct milk_header header;
     ssize_t size = pread(descriptor, &header, sizeof header, 0);
     if (size < 0 || fstat(descriptor, &status) < 0)
         return fail_errno(err, ERROR_RUNTIME, "cannot read its header");
-    return stream_file_parse(&header, (size_t)size, (uint64_t)status.st_size, layout, err);
+    return stream_file_parse(&header, (size_t)size, (uint64_t)status.st_size, file, err);
 }
 
 static int open_file(const char *path, bool writable, struct error *err)
@@ -119,10 +119,10 @@ static struct stream *open_stream(const char *directory, const char *name, bool 
     if (stream_path(path, directory, name, err) < 0)
         return NULL;
     struct stream *stream = NULL;
-    struct stream_file layout;
+    struct stream_file file;
     int descriptor = open_file(path, writable, err);
-    if (descriptor >= 0 && read_layout(descriptor, &layout, err) == 0)
-        stream = stream_map(descriptor, writable, &layout, name, path, err);
+    if (descriptor >= 0 && read_header(descriptor, &file, err) == 0)
+        stream = stream_map(descriptor, writable, &file, name, path, err);
     else if (descriptor >= 0)
         close(descriptor);
     if (!stream)
@@ -147,7 +147,7 @@ void stream_close(struct stream *stream)
     if (stream->sigbus)
         sigbus_remove(stream->sigbus);
     if (stream->header)
-        munmap(stream->header, stream->layout.offset[SECTION_END]);
+        munmap(stream->header, stream->file.offset[SECTION_END]);
     close(stream->descriptor);
     free(stream);
 }
@@ -182,7 +182,7 @@ bool stream_read_begin(const struct stream *stream, struct stream_mark *mark)
     bool writing = load_acquire(&header->write);
     mark->atime = time_from_milk(&header->atime);
     mark->written = time_from_milk(&header->writetime);
-    mark->origin_count = stream->layout.traces ? trace->trigger_count : 0;
+    mark->origin_count = stream->file.traces ? trace->trigger_count : 0;
     return !writing && !stream_broken(stream);
 }
 
@@ -220,7 +220,7 @@ int stream_copy(const struct stream *stream, void *to, enum element_type type, i
     }
 }
 
-static bool same_layout(const struct stream_file *a, const struct stream_file *b)
+static bool same_sections(const struct stream_file *a, const struct stream_file *b)
 {
     return a->format.type == b->format.type && shape_equal(a->format.shape, b->format.shape) &&
            memcmp(a->offset, b->offset, sizeof a->offset) == 0;
@@ -235,8 +235,8 @@ enum stream_health stream_check(const struct stream *stream)
         named.st_dev != held.st_dev)
         return STREAM_REPLACED;
     struct stream_file now;
-    if (stream_broken(stream) || read_layout(stream->descriptor, &now, NULL) < 0 ||
-        !same_layout(&now, &stream->layout))
+    if (stream_broken(stream) || read_header(stream->descriptor, &now, NULL) < 0 ||
+        !same_sections(&now, &stream->file))
         return STREAM_DAMAGED;
     return STREAM_CURRENT;
 }

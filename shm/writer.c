@@ -32,14 +32,14 @@ struct writer *writer_open(struct stream *stream, struct error *err)
         fail_memory(err);
         return NULL;
     }
-    const struct stream_file *layout = &stream->layout;
-    size_t depth = layout->format.ring ? layout->format.shape.size[2] : 1;
+    const struct stream_file *file = &stream->file;
+    size_t depth = file->format.ring ? file->format.shape.size[2] : 1;
     *writer = (struct writer){
         .stream = stream,
         .header = stream->header,
         .pixels = stream_section(stream, SECTION_PIXELS),
-        .trace = layout->traces ? stream_section(stream, SECTION_TRACE) : NULL,
-        .frame_bytes = layout->pixel_bytes / depth,
+        .trace = file->traces ? stream_section(stream, SECTION_TRACE) : NULL,
+        .frame_bytes = file->pixel_bytes / depth,
         .depth = depth,
         .pid = getpid(),
     };
@@ -102,7 +102,7 @@ void writer_set_count(struct writer *writer, uint64_t count)
 static void finish_slot(struct writer *writer, const struct milk_history *update)
 {
     const struct stream *stream = writer->stream;
-    if (stream->layout.slice_arrays) {
+    if (stream->file.slice_arrays) {
         struct milk_time *atimes = stream_section(stream, SECTION_SLICE_ATIMES);
         struct milk_time *writetimes = stream_section(stream, SECTION_SLICE_WRITETIMES);
         uint64_t *counts = stream_section(stream, SECTION_SLICE_COUNTS);
@@ -116,8 +116,8 @@ static void finish_slot(struct writer *writer, const struct milk_history *update
 static void keep_history(struct writer *writer, const struct milk_history *update)
 {
     const struct stream *stream = writer->stream;
-    size_t bytes = stream->layout.pixel_bytes;
-    size_t slot = ((size_t)writer->header->cb_index + 1) % stream->layout.format.history;
+    size_t bytes = stream->file.pixel_bytes;
+    size_t slot = ((size_t)writer->header->cb_index + 1) % stream->file.format.history;
     memcpy((char *)stream_section(stream, SECTION_HISTORY_PIXELS) + slot * bytes, writer->pixels,
            bytes);
     ((struct milk_history *)stream_section(stream, SECTION_HISTORY_RECORDS))[slot] = *update;
@@ -134,13 +134,13 @@ static void post(struct writer *writer, size_t index)
     if (sem_getvalue(semaphore, &value) < 0 || value >= MAX_POSTS || !semaphore_is_sane(semaphore))
         return;
     sem_post(semaphore);
-    if (index < writer->stream->layout.semaphores && writers[index] != writer->pid)
+    if (index < writer->stream->file.semaphores && writers[index] != writer->pid)
         writers[index] = writer->pid;
 }
 
 static void post_semaphores(struct writer *writer)
 {
-    size_t count = writer->stream->layout.semaphores;
+    size_t count = writer->stream->file.semaphores;
     /* Highest index first: aortc's readers claim those, and each wake-up delays the next. */
     for (size_t index = count; index-- > 0;)
         post(writer, index);
@@ -166,7 +166,7 @@ static void finish_trace(struct writer *writer, const struct frame *origin, stru
     struct timespec started = clock_timespec(later.seconds * NS_PER_S + later.nanoseconds -
                                              (clock_now_ns() - origin->seen_ns));
     record->started = (struct milk_time){started.tv_sec, started.tv_nsec};
-    size_t records = min_size(writer->stream->layout.traces - 1, source->layout.traces);
+    size_t records = min_size(writer->stream->file.traces - 1, source->file.traces);
     memmove(record + 1, stream_section(source, SECTION_TRACE), records * sizeof *record);
 }
 
@@ -174,7 +174,7 @@ static void finish_trace(struct writer *writer, const struct frame *origin, stru
 static struct milk_history describe_frame(struct writer *writer, const struct frame *origin)
 {
     struct milk_header *header = writer->header;
-    const struct stream_format *format = &writer->stream->layout.format;
+    const struct stream_format *format = &writer->stream->file.format;
     struct milk_history update = {.cnt1 = writer->slot, .writetime = milk_now()};
     update.atime = update.writetime;
     if (origin && (origin->atime.tv_sec || origin->atime.tv_nsec))
@@ -255,7 +255,7 @@ uint64_t writer_commit_slice(struct writer *writer, size_t slice, size_t slices,
     store_release(&header->cnt1, slice);
     shared_fence(memory_order_seq_cst); /* as in writer_commit() */
     for (size_t index = LAST_SLICE_SEMAPHORE; index >= FIRST_SLICE_SEMAPHORE; index--)
-        if (index < writer->stream->layout.semaphores)
+        if (index < writer->stream->file.semaphores)
             post(writer, index);
     store_release(&header->write, 0);
     if (last && writer->trace)
@@ -267,6 +267,6 @@ uint64_t writer_write_slice(struct writer *writer, const struct slice_map *map, 
                             const void *frame, const struct frame *origin)
 {
     slice_map_copy_pixels(map, slice, writer_begin(writer), frame,
-                          element_size(writer->stream->layout.format.type));
+                          element_size(writer->stream->file.format.type));
     return writer_commit_slice(writer, slice, map->slices, origin);
 }

@@ -68,7 +68,7 @@ static int decode(char **argv, struct array *array, struct error *err)
     size_t count = strtoull(argv[ARG_COUNT], NULL, 10);
     if (fits_open_path(&fits, "/proc/self/fd/0", err) < 0)
         return fail_prefix(err, "%s", argv[ARG_PATH]);
-    snprintf(fits.draft.path, sizeof fits.draft.path, "%s", argv[ARG_PATH]);
+    snprintf(fits.path, sizeof fits.path, "%s", argv[ARG_PATH]);
     limit_harm(count);
     if (fits_check(&fits, fits_movabs_hdu(fits.file, hdu, NULL, &status), err) < 0 ||
         image_describe(&fits, array, err) < 0)
@@ -104,7 +104,7 @@ static int spawn(struct fits *fits, const struct array *array, int output, pid_t
     int number;
     snprintf(hdu, sizeof hdu, "%d", fits_get_hdu_num(fits->file, &number));
     snprintf(count, sizeof count, "%zu", array->count);
-    char *argv[ARGS + 1] = {DECODER_NAME, fits->draft.path, hdu, (char *)element_name(array->type),
+    char *argv[ARGS + 1] = {DECODER_NAME, fits->path, hdu, (char *)element_name(array->type),
                             count};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -147,7 +147,7 @@ static int fail_unanswered(const char *path, int status, struct error *err)
 
 int decoder_read(struct fits *fits, struct array *array, struct error *err)
 {
-    const char *path = fits->draft.path;
+    const char *path = fits->path;
     int ends[2], status = 0;
     pid_t pid;
     if (pipe2(ends, O_CLOEXEC) < 0)

@@ -22,7 +22,7 @@ int fits_check(const struct fits *fits, int status, struct error *err)
     char text[FLEN_STATUS];
     fits_get_errstatus(status, text);
     fits_clear_errmsg();
-    const char *path = fits->draft.path;
+    const char *path = fits->path;
     if (fits->writing && number &&
         (status == WRITE_ERROR || status == FILE_NOT_CREATED || status == FILE_NOT_CLOSED ||
          status == SEEK_ERROR)) {
@@ -77,7 +77,7 @@ static int unpack_to(int source, int target, const char *path, struct error *err
  */
 static int unpack(struct fits *fits, struct error *err)
 {
-    const char *path = fits->draft.path;
+    const char *path = fits->path;
     if (fits->bytes > MAX_UNPACKED_BYTES / 1032 && unpack_to(fits->descriptor, -1, path, err) < 0)
         return -1;
     int memory = memfd_create("fits", MFD_CLOEXEC);
@@ -123,7 +123,7 @@ int fits_open_path(struct fits *fits, const char *path, struct error *err)
 {
     memset(fits, 0, sizeof *fits);
     fits->descriptor = -1;
-    snprintf(fits->draft.path, sizeof fits->draft.path, "%s", path);
+    snprintf(fits->path, sizeof fits->path, "%s", path);
     int result = check_reentrant(err) < 0 ? -1 : open_plain(fits, path, err), status = 0;
     if (result == 0) {
         /*
@@ -146,17 +146,18 @@ int fits_create_path(struct fits *fits, const char *path, struct error *err)
     memset(fits, 0, sizeof *fits);
     fits->descriptor = -1;
     fits->writing = true;
-    if (check_reentrant(err) < 0 || file_draft_name(&fits->draft, path, err) < 0)
+    snprintf(fits->path, sizeof fits->path, "%s", path);
+    if (check_reentrant(err) < 0 || pending_file_name(&fits->pending, path, err) < 0)
         return -1;
-    if (strlen(fits->draft.temporary) >= FLEN_FILENAME)
+    if (strlen(fits->pending.temporary) >= FLEN_FILENAME)
         return fail_input(err, "cannot write %.60s...: CFITSIO takes no path this long", path);
     int status = 0;
     errno = 0;
-    if (fits_check(fits, fits_create_diskfile(&fits->file, fits->draft.temporary, &status), err) ==
-        0)
+    if (fits_check(fits, fits_create_diskfile(&fits->file, fits->pending.temporary, &status),
+                   err) == 0)
         return 0;
     fits->file = NULL;
-    file_draft_discard(&fits->draft);
+    pending_file_discard(&fits->pending);
     return -1;
 }
 
@@ -189,11 +190,11 @@ int fits_commit(struct fits *fits, struct error *err)
         fits_get_hduaddrll(fits->file, NULL, NULL, &end, &status);
     fits_close_file(fits->file, &status);
     fits->file = NULL;
-    if ((status == 0 || status == WRITE_ERROR) && check_written(fits->draft.temporary, end) < 0)
+    if ((status == 0 || status == WRITE_ERROR) && check_written(fits->pending.temporary, end) < 0)
         status = WRITE_ERROR;
     if (fits_check(fits, status, err) == 0)
-        return file_draft_commit(&fits->draft, err);
-    file_draft_discard(&fits->draft);
+        return pending_file_commit(&fits->pending, err);
+    pending_file_discard(&fits->pending);
     return -1;
 }
 
@@ -210,7 +211,7 @@ void fits_close(struct fits *fits)
     fits->file = NULL;
     fits_clear_errmsg();
     if (fits->writing)
-        file_draft_discard(&fits->draft);
+        pending_file_discard(&fits->pending);
     else
         close(fits->descriptor);
 }

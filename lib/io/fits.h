@@ -18,9 +18,10 @@
 enum { FITS_BLOCK = 2880, FITS_CARD_BYTES = 80, FITS_MAX_AXES = 16 };
 
 struct fits {
-    fitsfile *file;          /* for CFITSIO's own functions */
-    struct file_draft draft; /* draft.path names the file, in reading too */
-    int descriptor;          /* private, as are the rest */
+    fitsfile *file;              /* for CFITSIO's own functions */
+    char path[PATH_MAX];         /* for messages */
+    struct pending_file pending; /* private, as are the rest */
+    int descriptor;
     bool writing;
     uint64_t bytes;
 };

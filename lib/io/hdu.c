@@ -108,7 +108,7 @@ static int move_on(struct fits *fits, struct error *err)
 
 int hdu_choose(struct fits *fits, const char *choice, bool warn, struct error *err)
 {
-    const char *path = fits->draft.path;
+    const char *path = fits->path;
     struct list all = {0}, fitting = {0};
     struct error damage = {0};
     int moved = 1;

@@ -95,13 +95,11 @@ static int find_shape(struct fits *fits, bool complex, struct shape *shape, stru
     if (fits_check(fits, status, err) < 0)
         return -1;
     if (axes > FITS_MAX_AXES || (complex && size[0] != 2))
-        return fail_input(err, "%s: cannot use an image with these %d axes", fits->draft.path,
-                          axes);
+        return fail_input(err, "%s: cannot use an image with these %d axes", fits->path, axes);
     size_t lengths[FITS_MAX_AXES], kept = 0;
     for (int axis = complex; axis < axes; axis++)
         lengths[kept++] = (size_t)size[axis];
-    return axes_to_shape(lengths, kept, shape, err) < 0 ? fail_prefix(err, "%s", fits->draft.path)
-                                                        : 0;
+    return axes_to_shape(lengths, kept, shape, err) < 0 ? fail_prefix(err, "%s", fits->path) : 0;
 }
 
 static int check_length(struct fits *fits, size_t values, struct error *err)
@@ -117,10 +115,10 @@ static int check_length(struct fits *fits, size_t values, struct error *err)
         return fail_input(err,
                           "%s: the file is truncated: it has %" PRIu64 " bytes, and its header "
                           "implies %" PRIu64,
-                          fits->draft.path, fits->bytes, needed);
+                          fits->path, fits->bytes, needed);
     if (bytes / MAX_COMPRESSION_RATIO > (uint64_t)(end - start) + FITS_BLOCK)
         return fail_input(err, "%s: the image claims a compression beyond the limit of %d to 1",
-                          fits->draft.path, MAX_COMPRESSION_RATIO);
+                          fits->path, MAX_COMPRESSION_RATIO);
     return 0;
 }
 
@@ -137,11 +135,11 @@ int image_describe(struct fits *fits, struct array *array, struct error *err)
     *array = (struct array){0};
     if (is_little_endian(fits))
         return file_kind_refuse(
-            fits->draft.path, "UNORDERD = T marks DARC's little-endian data, which is not FITS",
+            fits->path, "UNORDERD = T marks DARC's little-endian data, which is not FITS",
             "from astropy.io import fits; np.save(p + '.npy', fits.getdata(p).byteswap())", err);
     LONGLONG format;
     if (get_integer(fits, "AORTCFMT", &format) && format > FITS_ARRAY_FORMAT)
-        return fail_input(err, "%s: format %lld is from a later release of aortc", fits->draft.path,
+        return fail_input(err, "%s: format %lld is from a later release of aortc", fits->path,
                           format);
     array->type = array->source_type = find_type(fits);
     if (find_shape(fits, is_complex(array->type), &array->shape, err) < 0)

@@ -356,19 +356,19 @@ static void write_header(FILE *out, struct shape shape, enum element_type type)
 
 int npy_save(const struct array *array, enum element_type type, const char *path, struct error *err)
 {
-    struct file_draft draft;
+    struct pending_file pending;
     void *chunk = malloc(CHUNK_ELEMENTS * element_size(type));
-    int result = chunk ? file_draft_open(&draft, path, err) : fail_memory(err);
+    int result = chunk ? pending_file_open(&pending, path, err) : fail_memory(err);
     if (result == 0) {
-        write_header(draft.out, array->shape, type);
-        for (size_t done = 0; done < array->count && !ferror(draft.out); done += CHUNK_ELEMENTS) {
+        write_header(pending.out, array->shape, type);
+        for (size_t done = 0; done < array->count && !ferror(pending.out); done += CHUNK_ELEMENTS) {
             size_t part = min_size(array->count - done, CHUNK_ELEMENTS);
             elements_convert(chunk, type,
                              (const char *)array->data + done * element_size(array->type),
                              array->type, part);
-            fwrite(chunk, element_size(type), part, draft.out);
+            fwrite(chunk, element_size(type), part, pending.out);
         }
-        result = file_draft_commit(&draft, err);
+        result = pending_file_commit(&pending, err);
     }
     free(chunk);
     return result;

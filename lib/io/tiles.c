@@ -44,7 +44,7 @@ int tiles_check_header(const struct fits *fits, uint64_t offset, struct error *e
     }
     if (scan.empty_tile || (scan.rice && scan.empty_block))
         return fail_input(err, "%s: bad FITS file: a compressed image has an impossible %s",
-                          fits->draft.path, scan.empty_tile ? "ZTILE or ZNAXIS" : "block size");
+                          fits->path, scan.empty_tile ? "ZTILE or ZNAXIS" : "block size");
     return 0;
 }
 
@@ -153,7 +153,7 @@ static int check_column(struct fits *fits, const char *name, tile_test *is_sound
             return fail_input(err,
                               "%s: bad FITS file: tile %lld is damaged, or of another size "
                               "than the header says",
-                              fits->draft.path, row);
+                              fits->path, row);
     }
     return fits_check(fits, status, err);
 }

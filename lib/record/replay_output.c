@@ -9,7 +9,7 @@
 #include "lib/util/tree.h"
 
 struct replay_output {
-    struct file_draft name;
+    struct pending_file name;
     struct folder folder;
     struct series series;
     struct entry *entry;
@@ -24,7 +24,7 @@ static int make_folder(struct replay_output *output, const char *path, struct er
     struct stat status;
     if (lstat(plain, &status) == 0)
         return fail_input(err, "%s exists; name a new folder", plain);
-    if (file_draft_name(&output->name, plain, err) < 0)
+    if (pending_file_name(&output->name, plain, err) < 0)
         return -1;
     if (mkdir(output->name.temporary, 0777) < 0)
         return fail_errno(err, ERROR_RUNTIME, "cannot make %s", plain);

@@ -42,11 +42,11 @@ int file_check_writable(const char *path, struct error *err)
     return faccessat(AT_FDCWD, folder, W_OK | X_OK, AT_EACCESS) < 0 ? fail_writing(path, err) : 0;
 }
 
-int file_draft_name(struct file_draft *draft, const char *path, struct error *err)
+int pending_file_name(struct pending_file *pending, const char *path, struct error *err)
 {
-    draft->out = NULL;
-    draft->temporary[0] = '\0';
-    snprintf(draft->path, sizeof draft->path, "%s", path);
+    pending->out = NULL;
+    pending->temporary[0] = '\0';
+    snprintf(pending->path, sizeof pending->path, "%s", path);
     if (file_check_writable(path, err) < 0)
         return -1;
     uint64_t secret;
@@ -54,22 +54,22 @@ int file_draft_name(struct file_draft *draft, const char *path, struct error *er
         return fail_writing(path, err);
     char folder[PATH_MAX];
     folder_of(path, folder);
-    snprintf(draft->temporary, sizeof draft->temporary, "%s.aortc-%016" PRIx64, folder, secret);
+    snprintf(pending->temporary, sizeof pending->temporary, "%s.aortc-%016" PRIx64, folder, secret);
     return 0;
 }
 
-int file_draft_open(struct file_draft *draft, const char *path, struct error *err)
+int pending_file_open(struct pending_file *pending, const char *path, struct error *err)
 {
-    if (file_draft_name(draft, path, err) < 0)
+    if (pending_file_name(pending, path, err) < 0)
         return -1;
-    draft->out = fopen(draft->temporary, "wxe");
-    return draft->out ? 0 : fail_writing(path, err);
+    pending->out = fopen(pending->temporary, "wxe");
+    return pending->out ? 0 : fail_writing(path, err);
 }
 
-static int close_output(struct file_draft *draft)
+static int close_output(struct pending_file *pending)
 {
-    FILE *out = draft->out;
-    draft->out = NULL;
+    FILE *out = pending->out;
+    pending->out = NULL;
     if (!out)
         return 0;
     bool failed = ferror(out);
@@ -77,15 +77,16 @@ static int close_output(struct file_draft *draft)
 }
 
 /*
- * Flushes the draft to disk. If it will replace a file of this user's, it takes that file's mode.
+ * Flushes the temporary file to disk. If it will replace a file of this user's, it takes that
+ * file's mode.
  */
-static int flush_draft(const struct file_draft *draft)
+static int flush_pending(const struct pending_file *pending)
 {
-    int descriptor = open(draft->temporary, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    int descriptor = open(pending->temporary, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
     if (descriptor < 0)
         return -1;
     struct stat old;
-    if (lstat(draft->path, &old) == 0 && S_ISREG(old.st_mode) && old.st_uid == geteuid())
+    if (lstat(pending->path, &old) == 0 && S_ISREG(old.st_mode) && old.st_uid == geteuid())
         fchmod(descriptor, old.st_mode & 0777);
     int result = fsync(descriptor), number = errno;
     close(descriptor);
@@ -93,31 +94,31 @@ static int flush_draft(const struct file_draft *draft)
     return result;
 }
 
-int file_draft_commit(struct file_draft *draft, struct error *err)
+int pending_file_commit(struct pending_file *pending, struct error *err)
 {
-    if (close_output(draft) < 0 || flush_draft(draft) < 0 ||
-        rename(draft->temporary, draft->path) < 0) {
-        fail_writing(draft->path, err);
-        file_draft_discard(draft);
+    if (close_output(pending) < 0 || flush_pending(pending) < 0 ||
+        rename(pending->temporary, pending->path) < 0) {
+        fail_writing(pending->path, err);
+        pending_file_discard(pending);
         return -1;
     }
-    draft->temporary[0] = '\0';
+    pending->temporary[0] = '\0';
     return 0;
 }
 
-void file_draft_discard(struct file_draft *draft)
+void pending_file_discard(struct pending_file *pending)
 {
-    close_output(draft);
-    if (draft->temporary[0])
-        unlink(draft->temporary);
-    draft->temporary[0] = '\0';
+    close_output(pending);
+    if (pending->temporary[0])
+        unlink(pending->temporary);
+    pending->temporary[0] = '\0';
 }
 
 int file_write(const char *path, const void *data, size_t size, struct error *err)
 {
-    struct file_draft draft;
-    if (file_draft_open(&draft, path, err) < 0)
+    struct pending_file pending;
+    if (pending_file_open(&pending, path, err) < 0)
         return -1;
-    fwrite(data, 1, size, draft.out);
-    return file_draft_commit(&draft, err);
+    fwrite(data, 1, size, pending.out);
+    return pending_file_commit(&pending, err);
 }

@@ -9,19 +9,19 @@
 #include "base/error.h"
 
 /* A file in the making, under a hidden name beside its final one. */
-struct file_draft {
+struct pending_file {
     char path[PATH_MAX];
     char temporary[PATH_MAX];
-    FILE *out; /* after file_draft_open() */
+    FILE *out; /* after pending_file_open() */
 };
 
 /* Only chooses `temporary`, which nobody can guess, for a library that creates the file itself. */
-int file_draft_name(struct file_draft *draft, const char *path, struct error *err);
+int pending_file_name(struct pending_file *pending, const char *path, struct error *err);
 /* Also creates it, for writing through `out`. */
-int file_draft_open(struct file_draft *draft, const char *path, struct error *err);
-/* Closes, flushes to disk and renames into place. On failure the draft is discarded. */
-int file_draft_commit(struct file_draft *draft, struct error *err);
-void file_draft_discard(struct file_draft *draft);
+int pending_file_open(struct pending_file *pending, const char *path, struct error *err);
+/* Closes, flushes to disk and renames into place. On failure the temporary file is removed. */
+int pending_file_commit(struct pending_file *pending, struct error *err);
+void pending_file_discard(struct pending_file *pending);
 
 int file_write(const char *path, const void *data, size_t size, struct error *err);
 

@@ -57,8 +57,8 @@ static void samples_have_their_shapes_and_pixels(void **state)
         struct stream *stream = open_sample(samples[i].name);
         assert_string_equal(shape_text(stream_info(stream)->format.shape).text, samples[i].shape);
         assert_int_equal(stream_info(stream)->format.type, samples[i].type);
-        assert_int_equal(stream->layout.offset[SECTION_SEMAPHORES], samples[i].semaphores_at);
-        assert_int_equal(stream->layout.offset[SECTION_TRACE], samples[i].trace_at);
+        assert_int_equal(stream->file.offset[SECTION_SEMAPHORES], samples[i].semaphores_at);
+        assert_int_equal(stream->file.offset[SECTION_TRACE], samples[i].trace_at);
         float pixels[24] = {0};
         struct stream_mark mark;
         assert_int_equal(stream_copy(stream, pixels, ELEMENT_F32, 0, &mark, NULL), 0);
@@ -104,7 +104,7 @@ static void the_sample_ring_gives_its_newest_slice(void **state)
     stream_close(stream);
 }
 
-static void other_layouts_are_refused_by_name(void **state)
+static void other_variants_are_refused_by_name(void **state)
 {
     (void)state;
     const char *refused[][2] = {{"u16_5x3_dao", "the DAO layout"},
@@ -127,7 +127,7 @@ static void other_layouts_are_refused_by_name(void **state)
 
 static void blank(struct stream *stream, enum section section)
 {
-    const size_t *offset = stream->layout.offset;
+    const size_t *offset = stream->file.offset;
     memset(stream_section(stream, section), 0, offset[section + 1] - offset[section]);
 }
 
@@ -147,8 +147,8 @@ static void assert_same_as_sample(struct stream *ours)
         header->creationtime = header->lastaccesstime = (struct milk_time){0};
         header->inode = header->creator_pid = 0;
     }
-    assert_int_equal(ours->layout.offset[SECTION_END], both[1]->layout.offset[SECTION_END]);
-    assert_memory_equal(ours->header, both[1]->header, ours->layout.offset[SECTION_END]);
+    assert_int_equal(ours->file.offset[SECTION_END], both[1]->file.offset[SECTION_END]);
+    assert_memory_equal(ours->header, both[1]->header, ours->file.offset[SECTION_END]);
     stream_close(both[1]);
     stream_close(ours);
 }
@@ -216,7 +216,7 @@ int main(void)
         scratch_test(samples_have_their_shapes_and_pixels),
         scratch_test(sample_keywords_and_times_are_read),
         scratch_test(the_sample_ring_gives_its_newest_slice),
-        scratch_test(other_layouts_are_refused_by_name),
+        scratch_test(other_variants_are_refused_by_name),
         scratch_test(a_new_stream_has_the_bytes_of_milks),
         scratch_test(history_has_the_bytes_of_milks),
         scratch_test(a_ring_has_the_bytes_of_milks),

@@ -114,10 +114,10 @@ static void stuck_clients_harm_no_one(void **state)
     steer_reply(next_request(), textf("%04000000d", 0));
     for (size_t i = 0; i < COUNT_OF(mute); i++) {
         mute[i] = control_connect("ao", "clo");
-        steer_server_service(server, stopped_clock_ns ? stopped_clock_ns : clock_now_ns());
+        steer_server_service(server, clock_now_ns());
     }
     int client = control_connect("ao", "ze");
-    steer_server_service(server, stopped_clock_ns ? stopped_clock_ns : clock_now_ns());
+    steer_server_service(server, clock_now_ns());
     assert_int_equal(send(client, "ro\r\n", 4, 0), 4);
     const struct steer_request *request = next_request();
     assert_int_equal(request->verb, STEER_ZERO);

@@ -181,12 +181,12 @@ static void a_30_gb_matrix_is_within_the_limits(void **state)
     (void)state;
     struct stream_format format = {ELEMENT_F32, .shape = shape_3d(500, 500, 30000)};
     struct milk_header header;
-    struct stream_file layout;
-    assert_int_equal(stream_file_plan(&format, "2.00", &header, &layout, NULL), 0);
+    struct stream_file file;
+    assert_int_equal(stream_file_plan(&format, "2.00", &header, &file, NULL), 0);
     header.name[0] = 'm';
-    assert_int_equal(stream_file_parse(&header, sizeof header, 30000001536, &layout, NULL), 0);
+    assert_int_equal(stream_file_parse(&header, sizeof header, 30000001536, &file, NULL), 0);
     format.history = 100;
-    assert_int_equal(stream_file_plan(&format, "2.00", &header, &layout, NULL), -1);
+    assert_int_equal(stream_file_plan(&format, "2.00", &header, &file, NULL), -1);
 }
 
 static void removal_and_overwriting_are_noticed(void **state)
