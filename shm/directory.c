@@ -61,6 +61,15 @@ bool stream_exists(const char *directory, const char *name)
            (access(path, F_OK) == 0 || errno != ENOENT);
 }
 
+bool same_stream(const char *directory, const char *a, const char *b)
+{
+    char path[PATH_MAX];
+    struct stat first, second;
+    return a && b && stream_path(path, directory, a, NULL) == 0 && stat(path, &first) == 0 &&
+           stream_path(path, directory, b, NULL) == 0 && stat(path, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 bool stream_link_is_protected(const char *path)
 {
     char folder[PATH_MAX];

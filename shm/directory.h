@@ -23,6 +23,9 @@ int stream_path(char path[PATH_MAX], const char *directory, const char *name, st
  */
 bool stream_exists(const char *directory, const char *name);
 
+/* Whether two names lead to one stream that exists, as milk's links do. Either may be NULL. */
+bool same_stream(const char *directory, const char *a, const char *b);
+
 /*
  * Whether `path` is a link that, under fs.protected_symlinks, only its owner may follow: it lies in
  * a sticky folder which all may write and which belongs to someone else.

@@ -14,13 +14,6 @@ struct stream {
     struct stream_info info;
 };
 
-/* Takes over `descriptor`, on failure too. */
-struct stream *stream_map(int descriptor, bool writable, const struct stream_file *file,
-                          const char *name, const char *path, struct error *err);
-
-/* Refuses a stream that is larger than this machine's memory. */
-int stream_check_fits(const struct stream_file *file, struct error *err);
-
 static inline void *stream_section(const struct stream *stream, enum section section)
 {
     return (char *)stream->header + stream->file.offset[section];

@@ -10,7 +10,6 @@
 #include "base/memory.h"
 #include "lib/io/decoder.h"
 #include "lib/io/file_kind.h"
-#include "lib/io/hdu.h"
 #include "lib/io/image.h"
 #include "lib/io/npy.h"
 #include "shm/writer.h"
@@ -137,7 +136,7 @@ static int load_fits(struct array *array, const struct file_location *file,
     struct fits fits;
     if (fits_open_path(&fits, file->path, err) < 0)
         return -1;
-    int result = hdu_choose(&fits, file->hdu, type != NULL, err);
+    int result = image_choose(&fits, file->hdu, type != NULL, err);
     if (result == 0)
         result = image_describe(&fits, array, err);
     if (result == 0 && type)

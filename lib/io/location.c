@@ -52,15 +52,6 @@ bool array_same_place(const char *a, const char *b)
                                  first.st_dev == second.st_dev && first.st_ino == second.st_ino);
 }
 
-bool same_stream(const char *directory, const char *a, const char *b)
-{
-    char path[PATH_MAX];
-    struct stat first, second;
-    return a && b && stream_path(path, directory, a, NULL) == 0 && stat(path, &first) == 0 &&
-           stream_path(path, directory, b, NULL) == 0 && stat(path, &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 int array_check_output(const char *output, const char *const *inputs, size_t count,
                        struct error *err)
 {

@@ -26,8 +26,6 @@ struct file_location file_location(const char *location);
 /* Also through links, and whichever HDUs they choose. A stream is looked for in the default
  * directory. */
 bool array_same_place(const char *a, const char *b);
-/* Whether two names lead to one stream that exists, as links do in milk. Any may be NULL. */
-bool same_stream(const char *directory, const char *a, const char *b);
 
 /*
  * Fails before long work if a result could not be saved at `output`, or would replace one of the
