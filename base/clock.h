@@ -9,7 +9,7 @@
 #define NS_PER_MS INT64_C(1000000)
 #define NS_PER_S INT64_C(1000000000)
 
-/* Monotonic, as are all deadlines. */
+/* The monotonic clock, on which every deadline is given. */
 static inline int64_t clock_now_ns(void)
 {
     struct timespec now;
@@ -17,7 +17,7 @@ static inline int64_t clock_now_ns(void)
     return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
-/* Since 1970. It can jump. */
+/* The time since 1970. This clock can jump, so never use it for a deadline. */
 static inline int64_t clock_wall_ns(void)
 {
     struct timespec now;
@@ -53,7 +53,7 @@ static inline void spin_pause(void)
 #endif
 }
 
-/* Returns the time at which it ended. */
+/* Spins until the deadline, and returns the time at which the spin ended. */
 static inline int64_t clock_spin_until(int64_t deadline_ns)
 {
     int64_t now = clock_now_ns();

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Builds the text apart from `err`, because the arguments may point into it. */
+/* Builds the text in a buffer of its own, because the arguments may point into `err`. */
 __attribute__((format(printf, 4, 0))) static void compose(struct error *err, enum error_kind kind,
                                                           const char *cause, const char *format,
                                                           va_list args)

@@ -31,8 +31,8 @@ static inline int error_result(void)
 }
 
 /*
- * These fill `err`, which may be NULL, and yield -1 for the caller to return. They are macros so
- * that static analysis sees the -1.
+ * These macros fill `err`, which may be NULL, and yield -1 for the caller to return. They are
+ * macros so that static analysis sees the -1.
  */
 #define fail_input(err, ...) (error_format(err, ERROR_INPUT, __VA_ARGS__), error_result())
 #define fail_runtime(err, ...) (error_format(err, ERROR_RUNTIME, __VA_ARGS__), error_result())

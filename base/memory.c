@@ -24,7 +24,7 @@ void *buffer_alloc(size_t count, size_t element_size)
         return NULL;
     if (alignment == HUGE_PAGE)
         madvise(buffer, bytes, MADV_HUGEPAGE);
-    /* Unlike memset, this cannot be folded into a calloc that leaves the pages untouched. */
+    /* The compiler could fold a memset into a calloc, which leaves the pages untouched. */
     explicit_bzero(buffer, bytes);
     return buffer;
 }

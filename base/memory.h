@@ -39,12 +39,13 @@ static inline size_t round_up(size_t n, size_t unit)
 void *buffer_alloc(size_t count, size_t element_size);
 
 /*
- * The same in whole pages that no other buffer has had, so they lie on the NUMA node that this
- * thread prefers now, and a driver may pin them. pages_size gives the bytes that it really has.
+ * Like buffer_alloc(), but in whole pages that no other buffer has used. They therefore lie on the
+ * NUMA node that this thread prefers now, and a driver may pin them. pages_size() gives the size
+ * that such a buffer really has.
  */
 void *pages_alloc(size_t bytes);
 size_t pages_size(size_t bytes);
-/* Takes NULL. */
+/* `bytes` is what pages_alloc() was given. NULL is allowed. */
 void pages_free(void *pages, size_t bytes);
 
 #ifdef __cplusplus

@@ -16,7 +16,9 @@ struct spin_deadline {
     unsigned turns;
 };
 
-/* Call on each turn of the wait. It reads the clock only now and then. */
+/*
+ * Call this on each turn of the wait. To keep a turn short, it reads the clock only now and then.
+ */
 static inline bool spin_deadline_passed(struct spin_deadline *deadline)
 {
     if (++deadline->turns % 256 != 0)

@@ -1,4 +1,7 @@
-/* Watches the arrays that are streams, and not sampled ones, for updates. For a control thread. */
+/*
+ * Watches for updates to the arrays that are loaded from streams. Sampled streams are left out,
+ * since the loop reads those itself. For a control thread.
+ */
 #ifndef DAEMON_WATCHED_STREAMS_H
 #define DAEMON_WATCHED_STREAMS_H
 

@@ -8,11 +8,11 @@
 /* How long before the earliest likely frame the thread should be awake. */
 #define GUARD_NS (40 * NS_PER_US)
 /*
- * A core that expects to be idle for longer goes into a state that empties its caches, and a
- * virtual one is given to others. The frame after that takes a few microseconds more.
+ * A core that expects to be idle for longer than this enters a state that empties its caches, and a
+ * virtual core is given to other guests. The next frame then takes a few microseconds more.
  */
 #define LONGEST_SLEEP_NS (180 * NS_PER_US)
-/* Assumed until the host's own has been measured. */
+/* The lateness of a wake-up that is assumed until this host's has been measured. */
 #define FIRST_LATENESS_NS (50 * NS_PER_US)
 /* A frame that is found sooner than this after the spin began was there already. */
 #define FIRST_LOOK_NS (2 * NS_PER_US)
@@ -45,7 +45,7 @@ static int64_t recent_at(const struct recent *recent, size_t age)
     return recent->values[(recent->count - 1 - age) % CADENCE_HISTORY];
 }
 
-/* qsort() may allocate. */
+/* An insertion sort, because qsort() may allocate, which a real-time thread must not. */
 static void sort(int64_t *values, size_t count)
 {
     for (size_t next = 1; next < count; next++) {
@@ -59,7 +59,7 @@ static void sort(int64_t *values, size_t count)
 
 struct rhythm {
     int64_t period_ns; /* the median interval */
-    int64_t jitter_ns; /* three quarters of the intervals are this close to it */
+    int64_t jitter_ns; /* three quarters of the intervals are this close to the period */
 };
 
 static struct rhythm find_rhythm(const struct recent *arrivals)
@@ -77,9 +77,9 @@ static struct rhythm find_rhythm(const struct recent *arrivals)
 }
 
 /*
- * A frame is seen late if the thread was asleep or busy, but never early. So of the last few, the
- * one that puts the next frame soonest is believed. Whole periods are left out of each gap, since
- * the camera may have dropped a frame.
+ * A frame is seen late if the thread was asleep or busy, but never early. So of the last few
+ * arrivals, the one that predicts the next frame soonest is believed. Whole periods are left out of
+ * each gap, since the camera may have dropped a frame.
  */
 static int64_t next_due(const struct recent *arrivals, int64_t period)
 {
@@ -131,8 +131,8 @@ static struct spin_window plan(const struct cadence *cadence, int64_t now_ns, in
 
 /*
  * A spin that ends with no frame has cost a core for nothing. Worse, the camera may need that very
- * core, and then the spin is what keeps the frame from coming. So spinning pauses, and for twice
- * as long each time that it fails again.
+ * core, and then the spin is what keeps the frame from coming. So after several such spins the
+ * spinning pauses, and each further pause is twice as long.
  */
 static void judge_spin(struct cadence *cadence, int64_t seen_ns)
 {

@@ -4,7 +4,10 @@
 
 #include "shm/stream.h"
 
-/* Each returns the index claimed, or -1. A live reader's semaphore is never taken. */
+/*
+ * claim_any() and claim_fixed() return the index claimed, or -1. A live reader's semaphore is never
+ * taken.
+ */
 int claim_any(struct stream *stream, struct error *err);
 int claim_fixed(struct stream *stream, size_t index, struct error *err);
 void claim_release(struct stream *stream, size_t index);

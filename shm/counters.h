@@ -11,7 +11,10 @@ struct counters {
     bool writing;
 };
 
-/* How many frames lie between two values of cnt0. A writer may start again from 0. */
+/*
+ * How many frames lie between two values of cnt0. A writer may start again from 0, and a count that
+ * has gone back is taken as one frame, or as none if it is 0.
+ */
 static inline uint64_t frames_between(uint64_t before, uint64_t after)
 {
     return after - before <= INT64_MAX ? after - before : after != 0;

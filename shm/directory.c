@@ -11,7 +11,10 @@
 
 #define SUFFIX ".im.shm"
 
-/* One that this user may not reach counts too: passing it over would hide the streams in it. */
+/*
+ * A directory that this user may not reach counts too, because passing over it would hide its
+ * streams.
+ */
 static bool is_directory(const char *path)
 {
     struct stat status;

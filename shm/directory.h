@@ -32,7 +32,7 @@ bool same_stream(const char *directory, const char *a, const char *b);
  */
 bool stream_link_is_protected(const char *path);
 
-/* Of a symbolic link, removes only the link. */
+/* If the name is a symbolic link, only the link is removed. */
 int stream_remove(const char *directory, const char *name, struct error *err);
 
 struct stream_name {

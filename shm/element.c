@@ -96,7 +96,7 @@ static uint16_t to_half(double value)
     X(ELEMENT_U64, uint64_t, 0, UINT64_MAX)       \
     X(ELEMENT_I64, int64_t, INT64_MIN, INT64_MAX)
 
-/* The loop of fixed length is there for the vectoriser, which at -O2 takes no other. */
+/* The inner loop has a fixed length, because at -O2 the compiler vectorises no other kind. */
 #define WIDEN(code, source, ...)                           \
     case code:                                             \
         for (; i + 16 <= count; i += 16)                   \

@@ -23,9 +23,9 @@ enum element_type {
     ELEMENT_F16,
 };
 
-/* In bytes; 0 for an unknown type. */
+/* The size in bytes, or 0 for an unknown type. */
 size_t element_size(enum element_type type);
-/* As numpy spells it, such as "uint16". */
+/* The name as numpy spells it, such as "uint16". */
 const char *element_name(enum element_type type);
 /* ELEMENT_NONE for an unknown name. */
 enum element_type element_from_name(const char *name);

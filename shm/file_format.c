@@ -8,7 +8,7 @@
 
 enum { USUAL_SEMAPHORES = 10, USUAL_TRACES = 10 };
 
-/* milk has two build options that make its stream files longer, by so many bytes. */
+/* Two of milk's build options make its stream files longer by these numbers of bytes. */
 enum { DAO_EXTRA = 4112, WRITE_HISTORY_EXTRA = 3216 };
 
 static int check_version(const char *version, struct error *err)

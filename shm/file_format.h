@@ -8,12 +8,12 @@
 
 #include "shm/stream.h"
 
-/* Limits beside those of shm/shape.h. milk's usual numbers are 10 and 10. */
+/* Limits in addition to those of shm/shape.h. milk usually has 10 semaphores and 10 traces. */
 #define FILE_MAX_SEMAPHORES 256
 #define FILE_MAX_TRACES 256
 #define FILE_MAX_BYTES (UINT64_C(1) << 40)
 
-/* A camera posts every slice to these, and only whole frames to the others. */
+/* A camera posts every slice to these semaphores, and only whole frames to the others. */
 #define FIRST_SLICE_SEMAPHORE 2
 #define LAST_SLICE_SEMAPHORE 3
 
@@ -104,8 +104,8 @@ struct stream_file {
 };
 
 /*
- * Checks the first `size` bytes of a file of `file_size` bytes. If it succeeds, every section lies
- * within the file and is aligned to 8. A pure function, which trusts nothing.
+ * Parses the first `size` bytes of a file of `file_size` bytes. On success, every section lies
+ * within the file and is aligned to 8. The bytes may be anything, since another program wrote them.
  */
 int stream_file_parse(const void *bytes, size_t size, uint64_t file_size, struct stream_file *file,
                       struct error *err);

@@ -1,4 +1,7 @@
-/* A stream's keywords. The format has no lock for them, and a change is not a frame. */
+/*
+ * A stream's keywords. The format has no lock for them, and changing a keyword neither raises cnt0
+ * nor wakes a reader.
+ */
 #ifndef SHM_KEYWORD_H
 #define SHM_KEYWORD_H
 

@@ -45,15 +45,18 @@ static inline struct milk_time milk_now(void)
 
 /*
  * The header's last access time, which serves to detect a write. pyMilk clears the write flag
- * before it raises cnt0, so for a moment new pixels lie under the old count. By then it has already
- * changed this stamp.
+ * before it raises cnt0, so for a moment new pixels lie under the old count. By then pyMilk has
+ * already changed this stamp.
  */
 static inline int64_t access_stamp(const struct milk_header *header)
 {
     return time_from_milk(&header->lastaccesstime).tv_nsec;
 }
 
-/* Whether nothing was written since `count` and `stamp` were read, after reading the pixels. */
+/*
+ * Call this after reading the pixels: whether nothing was written since `count` and `stamp` were
+ * read.
+ */
 static inline bool stream_unchanged(const struct stream *stream, uint64_t count, int64_t stamp)
 {
     const struct milk_header *header = stream->header;

@@ -28,7 +28,10 @@ void mixed_frames_note(struct mixed_frames *mixed, struct counters now)
     mixed->moves =
         now.count == mixed->seen.count ? mixed->moves + (now.index != mixed->seen.index) : 0;
     mixed->seen = now;
-    /* The last slice comes with a new cnt0, so at least one more follows this one. */
+    /*
+     * If cnt1 moves twice under one cnt0, slices are arriving. The last slice comes with a new
+     * cnt0, so a whole frame's cnt1 is higher than the present one.
+     */
     bool slice = mixed->moves >= 2;
     if (slice)
         mixed->patience = PATIENCE_SLICED;
@@ -68,7 +71,10 @@ bool mixed_frames_is_whole(struct mixed_frames *mixed)
 
 bool mixed_frames_stayed_whole(const struct mixed_frames *mixed, uint64_t index)
 {
-    /* pyMilk adds 1 to cnt1 just after cnt0. */
+    /*
+     * If cnt1 changed during the read, the camera has begun the next frame. But pyMilk adds 1 to
+     * cnt1 just after every whole frame, and that change is allowed.
+     */
     return index == mixed->taken.index ||
            (index == mixed->taken.index + 1 && mixed->patience != PATIENCE_SLICED);
 }

@@ -36,25 +36,28 @@ struct reader {
     const struct milk_time *slot_atimes;
 
     uint64_t count;  /* cnt0 of the last frame given */
-    size_t slot;     /* and in a ring, cnt1 at that moment */
+    size_t slot;     /* in a ring, cnt1 when that frame was given */
     int64_t nap_ns;  /* kept between waits, for callers with short deadlines */
-    int stale_posts; /* posts not yet taken off the semaphore, for what has been given */
+    int stale_posts; /* posts still on the semaphore that belong to frames already given */
     struct counters polled;
     _Atomic uint64_t missed;
 
     struct mixed_frames mixed;      /* for whole frames of two axes */
     struct slice_progress progress; /* `slices` is 0 for whole frames */
-    /* Some pixels of the first slice as they came. They change if the camera begins again. */
+    /*
+     * Witnesses are a few pixels of the first slice, kept as they arrived. If they change, the
+     * camera has begun the frame again, which the counters alone may not show.
+     */
     size_t witness_count, witness_offsets[WITNESSES];
     uint64_t witnesses[WITNESSES];
 
     struct cadence cadence;
 };
 
-/* When this thread last woke in a READER_AUTO reader, of which it may serve several. */
+/* When this thread last woke in a READER_AUTO reader. One thread may serve several readers. */
 static _Thread_local int64_t slept_ns;
 
-/* The flag is read before cnt1: if it is down, cnt1 is no older than cnt0. */
+/* The write flag is read before cnt1, so that if the flag is down, cnt1 is no older than cnt0. */
 static inline struct counters read_counters(const struct milk_header *header)
 {
     struct counters now;
@@ -332,7 +335,7 @@ static bool take_frame(struct reader *reader, struct counters now, struct frame 
     bool whole = !may_be_sliced(reader) || mixed_frames_is_whole(&reader->mixed);
     add_missed(reader, step - whole);
     if (!whole) {
-        /* Short sleeps let it see the slices arrive, and so learn the camera's habit. */
+        /* Short sleeps let the reader see the slices arrive, and so learn the camera's habit. */
         reader->nap_ns = FIRST_NAP_NS;
         return false;
     }
@@ -414,7 +417,10 @@ static bool await_post(struct reader *reader, int64_t until_ns)
     reader->stale_posts = 0;
     if (posts > 0 && (posts > stale || load_acquire(&reader->header->write)))
         return true;
-    /* The writer may have skipped a full semaphore, so the counters are read after emptying it. */
+    /*
+     * The writer does not post to a full semaphore, so the counters are read again after emptying
+     * it.
+     */
     shared_fence(memory_order_seq_cst);
     struct counters now = read_counters(reader->header);
     if (posts > 0 && (now.count != reader->polled.count || now.index != reader->polled.index))
@@ -471,7 +477,7 @@ int64_t reader_sleep(struct reader *reader, int64_t deadline_ns)
     }
 }
 
-/* Looks at least once. */
+/* Polls until `until_ns`, and at least once even if that has passed. */
 static enum reader_result spin(struct reader *reader, int64_t until_ns, const atomic_bool *stop,
                                struct frame *frame)
 {
@@ -521,7 +527,7 @@ static bool slices_unchanged(struct reader *reader)
 
 static bool frame_unchanged(const struct reader *reader, const struct frame *frame)
 {
-    /* cnt1 is read last, since a slice moves it before it clears the write flag. */
+    /* cnt1 is read last, since a writer of slices moves cnt1 before it clears the write flag. */
     return stream_unchanged(reader->stream, frame->count, frame->access_ns) &&
            (!may_be_sliced(reader) ||
             (mixed_frames_stayed_whole(&reader->mixed, load_acquire(&reader->header->cnt1)) &&

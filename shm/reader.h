@@ -7,7 +7,7 @@
  *             use the result;
  *     }
  *
- * With a map of slices in its options, it gives each range of slices as it arrives instead, and
+ * With a map of slices in its options, a reader gives each range of slices as it arrives, and
  * reader_intact() follows each range. A frame's ranges come in order, from slice 0 on and with no
  * gap. The frame is void if reader_intact() is false for any of them, or READER_LOST comes.
  *
@@ -43,7 +43,7 @@ struct reader_options {
     enum reader_ring ring;
     bool fixed_semaphore; /* claim `semaphore` and no other */
     size_t semaphore;
-    const struct slice_map *slices; /* NULL for whole frames. It is not kept */
+    const struct slice_map *slices; /* NULL for whole frames; needed only while opening */
 };
 
 struct frame {
@@ -79,7 +79,7 @@ struct reader *reader_open(struct stream *stream, const struct reader_options *o
 /* Releases the semaphore. NULL is allowed. */
 void reader_close(struct reader *reader);
 
-/* Of one frame: a ring's has two axes. Any thread. */
+/* The shape of one frame, which in a ring has two axes. Any thread may call. */
 struct shape reader_shape(const struct reader *reader);
 /* The index claimed, or -1. Any thread. */
 int reader_semaphore(const struct reader *reader);
@@ -90,9 +90,9 @@ int reader_semaphore(const struct reader *reader);
 bool reader_wakes_for_slices(const struct reader *reader);
 
 /*
- * Waits for a frame newer than the last one given. `deadline_ns` is on clock_now_ns(); with one in
- * the past it looks once. `stop` may be NULL. A sleeping reader sees it within 20 ms. If `stop` is
- * set and a frame is ready, the frame is given.
+ * Waits for a frame newer than the last one given. `deadline_ns` is on clock_now_ns(); with a
+ * deadline in the past, the reader looks once. `stop` may be NULL, and a sleeping reader notices it
+ * within 20 ms. If `stop` is set and a frame is ready, the frame is given.
  */
 enum reader_result reader_wait(struct reader *reader, int64_t deadline_ns, const atomic_bool *stop,
                                struct frame *frame);
@@ -106,15 +106,15 @@ enum reader_result reader_wait(struct reader *reader, int64_t deadline_ns, const
  *     }
  *
  * reader_poll() looks once, makes no system call, and gives READER_TIMEOUT if nothing is new.
- * reader_sleep() takes nothing. It sleeps if the reader's way of waiting says so, for at most
+ * reader_sleep() takes no frame. It sleeps if the reader's way of waiting says so, for at most
  * 20 ms and not past the deadline, and returns the time until which to poll without sleeping.
  */
 enum reader_result reader_poll(struct reader *reader, struct frame *frame);
 int64_t reader_sleep(struct reader *reader, int64_t deadline_ns);
 
 /*
- * Call it once per frame or range, after the last use of the pixels. If false, the frame counts as
- * missed.
+ * Whether the writer left the pixels alone while they were used. Call this once for each frame or
+ * range, after the last use of the pixels. If false, the frame counts as missed.
  */
 bool reader_intact(struct reader *reader, const struct frame *frame);
 
@@ -123,8 +123,8 @@ enum reader_result reader_read(struct reader *reader, int64_t deadline_ns, const
                                void *to, enum element_type type, struct frame *frame);
 
 /*
- * Frames passed over or torn so far. With the intact ones they add up to the frames written
- * between opening and the last frame given. Any thread.
+ * The number of frames passed over or torn so far. These and the intact frames add up to all that
+ * were written between opening and the last frame given. Any thread may call.
  */
 uint64_t reader_missed(const struct reader *reader);
 
@@ -137,13 +137,15 @@ struct reader_losses {
 struct reader_losses reader_losses(const struct reader *reader);
 
 /*
- * Counts the frames written but not yet given as missed, and gives up one that was begun: before
- * closing, or to start afresh.
+ * Counts the frames written but not yet given as missed, and gives up a frame whose slices have
+ * begun to arrive. Call this before closing, or to start afresh.
  */
 void reader_skip(struct reader *reader);
 
-/* Makes the frames after number `count` new; stream_count() - 1 gives the present one. Not for
- * slices. */
+/*
+ * Makes the frames after number `count` new, so stream_count() - 1 makes the present frame new. Not
+ * for slices.
+ */
 void reader_start_after(struct reader *reader, uint64_t count);
 
 #endif

@@ -42,13 +42,13 @@ static inline bool shape_equal(struct shape a, struct shape b)
     return a.size[0] == b.size[0] && a.size[1] == b.size[1] && a.size[2] == b.size[2];
 }
 
-/* Two axes, both longer than 1. */
+/* Whether the shape has two axes, both longer than 1. */
 static inline bool shape_is_image(struct shape shape)
 {
     return shape.size[0] > 1 && shape.size[1] > 1 && shape.size[2] == 1;
 }
 
-/* Refuses an empty shape and one beyond the limits. After it shape_count() cannot overflow. */
+/* Refuses a shape that is empty or too large, so that shape_count() cannot overflow afterwards. */
 int shape_check(struct shape shape, struct error *err);
 
 /* Reads "120x120" or "120,120". */

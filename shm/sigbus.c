@@ -49,7 +49,10 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     errno = saved;
 }
 
-/* Checked at each mapping, since a host program such as Python may have set its own meanwhile. */
+/*
+ * Called for each mapping, since a host program such as Python may have set its own handler
+ * meanwhile.
+ */
 static void install_handler(void)
 {
     struct sigaction current, ours = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO};

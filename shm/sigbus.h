@@ -1,7 +1,7 @@
 /*
  * Keeps a truncated file, or a full tmpfs, from killing the process. On SIGBUS inside a range given
- * to sigbus_add(), zeroed private memory takes its place and the access goes on. Any other SIGBUS
- * goes to the handler that was there before. Any thread may call.
+ * to sigbus_add(), zeroed private memory replaces the range and the access goes on. Any other
+ * SIGBUS goes to the handler that was there before. Any thread may call.
  */
 #ifndef SHM_SIGBUS_H
 #define SHM_SIGBUS_H

@@ -31,7 +31,10 @@ static uint64_t overwritten(const struct slice_progress *progress, struct counte
     return (now.index == progress->slices - 1 ? 0 : now.index + 1) + now.writing;
 }
 
-/* The write flag may be the last slice's still, or already that of the next frame's slice 0. */
+/*
+ * A raised write flag may still belong to the last slice, or already to slice 0 of the next frame,
+ * so slice 0 cannot be trusted yet.
+ */
 static bool first_is_in_doubt(const struct slice_progress *progress, struct counters now)
 {
     return progress->verified == 0 && now.writing && now.index == progress->slices - 1;
@@ -94,7 +97,10 @@ static bool still_arriving(const struct slice_progress *progress, struct counter
            now.index + 1 >= progress->given;
 }
 
-/* Whether that frame is complete, and its slices from the first unverified one on are its own. */
+/*
+ * Whether the frame that was begun is complete, and none of its unverified slices has been
+ * overwritten.
+ */
 static bool rest_is_there(const struct slice_progress *progress, struct counters now)
 {
     return now.count == progress->count + 1 && now.index < progress->slices &&
@@ -112,7 +118,7 @@ enum slice_news slice_progress_look(struct slice_progress *progress, struct coun
         return give(progress, now.index + 1, first);
     if (now.count == progress->count + 1 && first_is_in_doubt(progress, now))
         return SLICES_NOTHING_NEW;
-    /* If cnt0 has moved and cnt1 has not, the writer may be one of whole frames. */
+    /* If cnt0 has moved and cnt1 has not, the writer may have written a whole other frame. */
     if (now.index + 1 != progress->given && rest_is_there(progress, now))
         return give(progress, progress->slices, first);
     lose(progress, now);
@@ -122,7 +128,7 @@ enum slice_news slice_progress_look(struct slice_progress *progress, struct coun
 bool slice_progress_verify(struct slice_progress *progress, struct counters now, bool first_changed)
 {
     bool complete = progress->given == progress->slices;
-    /* These slices are judged with the ones that follow them. */
+    /* The counters are ambiguous now, so these slices are judged together with the next ones. */
     if (!complete && now.count == progress->count + 1 &&
         (may_be_finishing(progress, now) || first_is_in_doubt(progress, now)))
         return true;

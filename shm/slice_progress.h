@@ -1,6 +1,6 @@
 /*
- * Follows a camera that publishes slices, from its counters alone: which slices are new, and
- * whether those that were read are still the frame's own. It touches no stream.
+ * Follows a camera that publishes slices, from the counters that the caller passes in: which slices
+ * are new, and whether the next frame has overwritten those that were read.
  *
  * With N slices, cnt0 = n and cnt1 = s < N - 1 mean that slices 0 to s of frame n + 1 are there.
  * The last slice raises cnt0 first, and then sets cnt1 to N - 1.
@@ -15,8 +15,8 @@
 struct slice_progress {
     size_t slices;
     uint64_t count;  /* cnt0 of the frame before the one that is being followed */
-    size_t given;    /* slices of that one handed out so far */
-    size_t verified; /* and of those, how many are known to have been read in time */
+    size_t given;    /* slices of the followed frame handed out so far */
+    size_t verified; /* of those slices, how many are known to have been read in time */
     bool stale;      /* cnt1 has not moved from `old_index`, so it may be a dead writer's */
     uint64_t old_index;
 
@@ -35,16 +35,19 @@ enum slice_news {
 /* Forgets any frame that was begun, and waits for the counters to move. Counts nothing. */
 void slice_progress_start(struct slice_progress *progress, struct counters now);
 
-/* The same, but counts the frames that were begun or written, and not handed out whole. */
+/*
+ * Like slice_progress_start(), but counts as lost the frames that were begun or written and not
+ * handed out whole.
+ */
 void slice_progress_skip(struct slice_progress *progress, struct counters now);
 
-/* Sets `first` to the first slice that has arrived. */
+/* Says what the counters show. With SLICES_ARRIVED, `first` is the first new slice. */
 enum slice_news slice_progress_look(struct slice_progress *progress, struct counters now,
                                     size_t *first);
 
 /*
- * Judges the slices last handed out, by the counters as they were after the pixels had been read.
- * `first_changed` says that slice 0 had by then lost the pixels that it came with.
+ * Whether the slices last handed out were intact, judged by the counters as they were after the
+ * pixels had been read. `first_changed` says that pixels of slice 0 had by then changed.
  */
 bool slice_progress_verify(struct slice_progress *progress, struct counters now,
                            bool first_changed);

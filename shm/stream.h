@@ -42,14 +42,14 @@ struct stream_format {
     bool ring;       /* the third axis is a ring of frames */
 };
 
-/* A private copy of what was checked on opening; nobody else can change it. */
+/* A private copy of what was checked on opening, because other processes can rewrite the header. */
 struct stream_info {
     struct stream_format format;
     size_t bytes; /* of all the pixels */
     size_t semaphores;
     uint64_t inode;
     char version[8];
-    char name[STREAM_NAME_MAX + 1]; /* the one asked for, not a link's target */
+    char name[STREAM_NAME_MAX + 1]; /* the name that was asked for, not a link's target */
     char path[PATH_MAX];
 };
 
@@ -71,7 +71,7 @@ struct stream *stream_attach(const struct stream_options *options, const char *n
 /* The group with that name or number. */
 int stream_group_find(const char *name, gid_t *group, struct error *err);
 
-/* Close its readers and writers first. The file stays. NULL is allowed. */
+/* Close the stream's readers and writers first. The file stays. NULL is allowed. */
 void stream_close(struct stream *stream);
 
 /* Real-time. */
@@ -111,16 +111,21 @@ enum stream_health {
     STREAM_DAMAGED,  /* the file was truncated, or its header rewritten */
 };
 
-/* Anything but STREAM_CURRENT means: close it and open the name again. */
+/*
+ * Anything but STREAM_CURRENT means that the name must be opened again, as shm/named_stream.h does.
+ */
 enum stream_health stream_check(const struct stream *stream);
-/* Such as "was re-created", to follow a stream's name. */
+/* A phrase such as "was re-created", to put after a stream's name in a message. */
 const char *stream_health_text(enum stream_health health);
-/* For a program that does not follow the stream: fails, with that text, unless it is current. */
+/*
+ * For a program that does not follow the stream: fails, with that phrase, unless the stream is
+ * current.
+ */
 int stream_require_current(const struct stream *stream, struct error *err);
 
 /*
- * Advisory locks on the file, which milk ignores. Each has one holder, which is a handle and not a
- * process, and ends with stream_close() or the holder's death.
+ * Advisory locks on the file, which milk ignores. A lock has one holder, which is an open stream
+ * and not a process. It ends with stream_close() or the death of the process.
  */
 enum stream_lock {
     STREAM_LOCK_OWNER,  /* a daemon has this stream as an output */
@@ -128,7 +133,7 @@ enum stream_lock {
 };
 int stream_lock(struct stream *stream, enum stream_lock lock, struct error *err);
 void stream_unlock(struct stream *stream, enum stream_lock lock);
-/* Whether another handle holds it. Does not take it. */
+/* Whether another open stream holds the lock. The lock is not taken. */
 bool stream_locked(const struct stream *stream, enum stream_lock lock);
 
 #endif

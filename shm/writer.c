@@ -56,7 +56,9 @@ size_t writer_frame_bytes(const struct writer *writer)
     return writer->frame_bytes;
 }
 
-/* The compiler emits a plain prefetch for the builtin, unless it is told of a newer processor. */
+/*
+ * Assembly, because the builtin gives a plain prefetch unless the build targets a newer processor.
+ */
 static void prefetch_for_writing(const void *address)
 {
 #ifdef __x86_64__
@@ -170,7 +172,7 @@ static void finish_trace(struct writer *writer, const struct frame *origin, stru
     memmove(record + 1, stream_section(source, SECTION_TRACE), records * sizeof *record);
 }
 
-/* All that must be there before a frame is counted. */
+/* Writes the times, trace and history that a reader expects to find once cnt0 has risen. */
 static struct milk_history describe_frame(struct writer *writer, const struct frame *origin)
 {
     struct milk_header *header = writer->header;
@@ -183,7 +185,7 @@ static struct milk_history describe_frame(struct writer *writer, const struct fr
     header->writetime = update.writetime;
     if (writer->trace)
         writer->trace->trigger_count = origin ? origin->count : 0;
-    /* Read each time, since another process may have written in between. */
+    /* cnt0 is read for each frame, since another process may have written in between. */
     update.cnt0 = load_relaxed(&header->cnt0) + 1;
     if (format->ring)
         finish_slot(writer, &update);
@@ -253,7 +255,7 @@ uint64_t writer_commit_slice(struct writer *writer, size_t slice, size_t slices,
         store_release(&header->cnt0, update.cnt0);
     }
     store_release(&header->cnt1, slice);
-    shared_fence(memory_order_seq_cst); /* as in writer_commit() */
+    shared_fence(memory_order_seq_cst); /* for the same reason as in writer_wake() */
     for (size_t index = LAST_SLICE_SEMAPHORE; index >= FIRST_SLICE_SEMAPHORE; index--)
         if (index < writer->stream->file.semaphores)
             post(writer, index);

@@ -1,6 +1,6 @@
 /*
- * Publishes frames in milk's order. One thread at a time uses a writer. Only open and close are
- * unfit for a real-time thread; the only system call of the others wakes a sleeping reader.
+ * Publishes frames in milk's order. One thread at a time uses a writer. All functions but open and
+ * close are fit for a real-time thread, and their only system call wakes a sleeping reader.
  */
 #ifndef SHM_WRITER_H
 #define SHM_WRITER_H
@@ -34,8 +34,9 @@ void writer_set_count(struct writer *writer, uint64_t count);
  */
 uint64_t writer_commit(struct writer *writer, const struct frame *origin);
 /*
- * Its three parts, for streams that go out together: do each for all of them before the next. After
- * the first, readers that spin have the frame, and after the second, all have.
+ * The three parts of writer_commit(), for streams that go out together: call each part for all the
+ * streams before the next part. After writer_count(), readers that spin have the frame, and after
+ * writer_wake(), all readers have it.
  */
 uint64_t writer_count(struct writer *writer, const struct frame *origin);
 void writer_wake(struct writer *writer);
@@ -49,7 +50,7 @@ int writer_check_slices(const struct writer *writer, struct error *err);
 
 /*
  * Publishes one slice, after writer_begin() and the storing of its pixels. Slices go in order from
- * 0. The last one counts the frame, and only it uses `origin` and sets the times. Returns cnt0.
+ * 0. Only the last slice raises cnt0, uses `origin` and sets the times. Returns cnt0.
  */
 uint64_t writer_commit_slice(struct writer *writer, size_t slice, size_t slices,
                              const struct frame *origin);

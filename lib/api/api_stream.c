@@ -137,7 +137,7 @@ static int follow(struct aortc_stream *handle, struct error *err)
     if (now_ns < handle->next_check_ns && !stream_broken(handle->named.stream))
         return 0;
     enum stream_health health = named_stream_check(&handle->named);
-    /* milk removes a stream before it makes the next, so a missing one may yet come back. */
+    /* milk removes a stream before it makes the next, so a removed file stays in use until then. */
     bool usable = health == STREAM_CURRENT ||
                   (health == STREAM_REMOVED && !stream_broken(handle->named.stream));
     if (!usable && move_to_successor(handle, err) < 0)
@@ -238,7 +238,10 @@ static int check_slice(struct aortc_stream *handle, size_t slice, struct error *
     const char *name = stream_info(handle->named.stream)->name;
     if (!handle->slices)
         return fail_input(err, "stream '%s': call aortc_stream_set_slices() first", name);
-    /* Only a frame's start may move to a re-created stream, which lacks the earlier slices. */
+    /*
+     * The handle moves to a re-created stream only at slice 0, or the new file would lack the
+     * earlier slices.
+     */
     if (slice == 0)
         return follow(handle, err);
     if (slice != handle->next_slice)

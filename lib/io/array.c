@@ -94,12 +94,15 @@ static int make_room(struct array *array, enum element_type type, const char *lo
 
 static int copy_stream(struct array *array, const struct stream *stream, struct error *err)
 {
-    /* Time for a writer to finish at 0.5 GB/s, but a dead one must not hold the caller up long. */
+    /*
+     * Enough time for a writer to finish at 0.5 GB/s. A dead writer must not hold up the caller for
+     * long.
+     */
     int64_t timeout_ns = 500 * NS_PER_MS + 2 * (int64_t)stream_info(stream)->bytes;
     struct stream_mark mark;
     if (stream_copy(stream, array->data, array->type, timeout_ns, &mark, err) < 0)
         return -1;
-    /* Truncation within a page zeroes its end without a fault. */
+    /* A file that is truncated within a page raises no SIGBUS, so check its length too. */
     if (stream_check(stream) == STREAM_DAMAGED)
         return fail_runtime(err, "stream '%s' %s", stream_info(stream)->name,
                             stream_health_text(STREAM_DAMAGED));
@@ -108,7 +111,8 @@ static int copy_stream(struct array *array, const struct stream *stream, struct 
 }
 
 /*
- * With `type` NULL, this and the loaders of files give the shape and type, but read no values.
+ * With `type` NULL, load_stream() and the loaders of files give the shape and type, but read no
+ * values.
  */
 static int load_stream(struct array *array, const char *location, const char *directory,
                        const enum element_type *type, struct error *err)

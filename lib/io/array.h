@@ -22,16 +22,16 @@ struct array {
     uint64_t inode, stream_count;  /* of the stream that was copied, and its cnt0; else 0 */
 };
 
-/* Zeroed. Like every function that fills an array, it leaves it empty on failure. */
+/* Makes an array of zeros. Every function that fills an array leaves it empty on failure. */
 int array_create(struct array *array, struct shape shape, enum element_type type,
                  struct error *err);
-/* Leaves it empty. An empty (all zero) array may be freed. */
+/* Leaves the array empty, which is all zero. An empty array may be freed again. */
 void array_free(struct array *array);
 
 /*
- * Loads a file's array, or a whole copy of a stream in `directory` (NULL: the
- * default). `type` is the one wanted in memory: ELEMENT_F32, ELEMENT_F64, or ELEMENT_NONE for the
- * source's. Undefined FITS pixels become NaN. Errors name the location.
+ * Loads a file's array, or a whole copy of a stream in `directory` (NULL for the default). `type`
+ * is the type wanted in memory: ELEMENT_F32, ELEMENT_F64, or ELEMENT_NONE for the source's.
+ * Undefined FITS pixels become NaN. Errors name the location.
  */
 int array_load(struct array *array, const char *location, const char *directory,
                enum element_type type, struct error *err);
@@ -46,13 +46,13 @@ struct array_saving {
     const struct fits_keyword *keywords; /* for a FITS header; .npy has none */
     size_t keyword_count;
     const struct stream_options *streams;
-    bool replace; /* an existing stream, instead of writing into it */
+    bool replace; /* replace an existing stream, instead of writing into it */
 };
 
 /*
- * A file is written whole or not at all, as .npy if its name ends so and otherwise as FITS.
- * A stream is created if need be and gets one update; an
- * existing one must have the same type, fit the shape, and have no closed loop writing it.
+ * A file is written whole or not at all, as .npy if its name ends so and otherwise as FITS. A
+ * stream is created if need be, and gets one update. An existing stream must have the same type and
+ * fit the shape, and no closed loop may be writing it.
  */
 int array_save(const struct array *array, const char *location, const struct array_saving *saving,
                struct error *err);

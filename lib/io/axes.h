@@ -1,4 +1,4 @@
-/* The axes of arrays: fitting a file's into a shape, and noticing that two images' are swapped. */
+/* Turns a file's axes into a shape, and warns when two images seem to have their axes swapped. */
 #ifndef LIB_IO_AXES_H
 #define LIB_IO_AXES_H
 

@@ -16,13 +16,15 @@
 #include "lib/io/image.h"
 
 /*
- * The decoder's arguments are these, and its standard input is the file. It answers on standard
- * output with a `struct error`, followed by the values if that holds no error.
+ * The decoder has the arguments below, and the file as its standard input. It answers on standard
+ * output with a `struct error`, followed by the values if there was no error.
  */
 #define DECODER_NAME "aortc-fits-decoder"
 enum { ARG_NAME, ARG_PATH, ARG_HDU, ARG_TYPE, ARG_COUNT, ARGS };
 
-/* Its allowance of CPU time. The slowest method decodes some ten million pixels a second. */
+/*
+ * The decoder's allowance of CPU time. The slowest method decodes some ten million pixels a second.
+ */
 enum { BASE_SECONDS = 10, PIXELS_PER_SECOND = 250000 };
 
 enum { LOADER_FAILED = 127 }; /* the exit status when a shared library is missing */
@@ -34,7 +36,7 @@ static bool send_all(const void *bytes, size_t size)
     return fwrite(bytes, 1, size, stdout) == size && fflush(stdout) == 0;
 }
 
-/* Gives back each part as it is sent, so that the two processes hold only one copy together. */
+/* Unmaps each part once it is sent, so that the two processes together hold only one copy. */
 static bool send_values(const struct array *array)
 {
     size_t bytes = array->count * element_size(array->type);
@@ -47,7 +49,10 @@ static bool send_values(const struct array *array)
     return true;
 }
 
-/* A crash is expected here, so it leaves no core file. If memory runs out, this goes first. */
+/*
+ * A damaged file may crash the decoder, so it leaves no core file. If memory runs out, the kernel
+ * is to kill the decoder and not the daemon.
+ */
 static void limit_harm(size_t pixels)
 {
     rlim_t seconds = BASE_SECONDS + pixels / PIXELS_PER_SECOND;

@@ -11,7 +11,10 @@
 
 #include "lib/io/array.h"
 
-/* As image_read(), for the current HDU. Not for real-time threads, but it disturbs none. */
+/*
+ * Like image_read(), for the current HDU. A real-time thread must not call this, but is not
+ * disturbed when another thread does.
+ */
 int decoder_read(struct fits *fits, struct array *array, struct error *err);
 
 #endif

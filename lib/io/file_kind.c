@@ -25,7 +25,7 @@ struct foreign {
 
 static const struct foreign foreign_kinds[] = {
     {"PK\3\4", NEITHER "a .npz archive", "[" SAVE "v) for k, v in np.load(p).items()]"},
-    /* These are HDF5 inside, with each array transposed. */
+    /* MATLAB 7.3 files are HDF5 inside, with each array transposed. */
     {"MATLAB 7.3", NEITHER "a MATLAB file", FROM_HDF5("v[()].T")},
     {"MATLAB", NEITHER "a MATLAB file",
      "import scipy.io; [" SAVE "v) for k, v in scipy.io.loadmat(p).items() if k[0] != '_']"},
@@ -82,7 +82,7 @@ static int refuse_text(const char *path, const char *text, struct error *err)
     return file_kind_refuse(path, NEITHER "text", python, err);
 }
 
-/* Gives 0 bytes of what is not a readable, regular file. */
+/* Returns the number of bytes read, which is 0 unless `path` is a readable, regular file. */
 static size_t read_start(const char *path, char *bytes, size_t size)
 {
     struct stat status;

@@ -13,7 +13,10 @@
 
 #include "base/memory.h"
 
-/* A gzipped file is unpacked in memory. Larger arrays come plain or tile-compressed. */
+/*
+ * A gzipped file is unpacked in memory, so it has a limit. Larger arrays must be plain or
+ * tile-compressed.
+ */
 #define MAX_UNPACKED_BYTES (UINT64_C(4) << 30)
 #define SIGNATURE "SIMPLE  ="
 
@@ -113,7 +116,10 @@ static int open_plain(struct fits *fits, const char *path, struct error *err)
     return 0;
 }
 
-/* The daemon loads arrays on one thread while it records on another. */
+/*
+ * CFITSIO must be reentrant, because the daemon loads arrays on one thread while it records on
+ * another.
+ */
 static int check_reentrant(struct error *err)
 {
     if (fits_is_reentrant())
@@ -130,8 +136,8 @@ int fits_open_path(struct fits *fits, const char *path, struct error *err)
     int result = check_reentrant(err) < 0 ? -1 : open_plain(fits, path, err), status = 0;
     if (result == 0) {
         /*
-         * Open it through its descriptor. CFITSIO then reads the very file that was checked, and
-         * cannot take the user's path for its own filter syntax or add ".gz" to it.
+         * Open the file through its descriptor. CFITSIO then reads the very file that was checked,
+         * and cannot take the user's path for its own filter syntax or add ".gz" to it.
          */
         char alias[32];
         snprintf(alias, sizeof alias, "/proc/self/fd/%d", fits->descriptor);

@@ -12,7 +12,7 @@
 #include "lib/util/file.h"
 #include "shm/element.h"
 
-/* The keyword AORTCFMT of the arrays that we save. */
+/* The value of the keyword AORTCFMT in the arrays that aortc saves. */
 #define FITS_ARRAY_FORMAT 1
 
 enum { FITS_BLOCK = 2880, FITS_CARD_BYTES = 80, FITS_MAX_AXES = 16 };
@@ -30,7 +30,7 @@ struct fits {
 int fits_open_path(struct fits *fits, const char *path, struct error *err);
 /* Starts an empty file under a temporary name beside `path`. */
 int fits_create_path(struct fits *fits, const char *path, struct error *err);
-/* Closes a created file and renames it into place. On failure nothing of it is left. */
+/* Closes a created file and renames it into place. On failure the temporary file is removed. */
 int fits_commit(struct fits *fits, struct error *err);
 /* Closes a file, and discards a created one that was not committed. Harmless after a failure. */
 void fits_close(struct fits *fits);
@@ -65,7 +65,10 @@ struct fits_keyword {
  */
 int fits_put_keywords(struct fits *fits, const struct fits_keyword *keywords, size_t count,
                       struct error *err);
-/* The text of a keyword of the current HDU as it was put, or NULL. Release it with free(). */
+/*
+ * The text of a keyword in the current HDU, with the escapes undone, or NULL. Release it with
+ * free().
+ */
 char *fits_get_text(struct fits *fits, const char *name);
 
 #endif

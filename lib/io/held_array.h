@@ -10,12 +10,12 @@ struct held_array {
     atomic_size_t references;
     struct array array;
     uint64_t checksum;
-    char location[]; /* where it came from */
+    char location[]; /* where the array was loaded from */
 };
 
 /* Takes over `array` and leaves it empty, on failure too. */
 struct held_array *held_array_adopt(struct array *array, const char *location, struct error *err);
-/* Any thread may call these two. Both take NULL. */
+/* Any thread may share or release a held array. NULL is allowed. */
 struct held_array *held_array_share(struct held_array *held);
 void held_array_release(struct held_array *held);
 

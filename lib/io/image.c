@@ -13,7 +13,7 @@
 #include "lib/io/tiles.h"
 #include "lib/util/log.h"
 
-/* Small enough that CFITSIO swaps the bytes while they are still in the cache. */
+/* A chunk is small enough that CFITSIO swaps its bytes while they are still in the cache. */
 #define CHUNK_ELEMENTS ((size_t)1 << 16)
 
 /* gzip and Rice reach about 1000 on an image of zeros. */
@@ -165,7 +165,10 @@ static void *undefined_value(struct fits *fits, enum element_type type)
     return type == ELEMENT_F32 ? (void *)&nan_float : (void *)&nan_double;
 }
 
-/* In one call, or tiles would be unpacked once for each chunk that they touch. */
+/*
+ * Reads the image in one call, because a tile would otherwise be unpacked once for each chunk that
+ * it touches.
+ */
 static int read_compressed(struct fits *fits, void *to, enum element_type type, struct error *err)
 {
     long first[FITS_MAX_AXES], last[FITS_MAX_AXES];
@@ -271,7 +274,7 @@ struct image {
     LONGLONG size[FITS_MAX_AXES];
 };
 
-/* The first few images of a kind, and how many there are. */
+/* The first few images that are listed in a message, and how many there are in all. */
 struct list {
     size_t count;
     struct image images[MAX_LISTED];
@@ -375,7 +378,7 @@ int image_choose(struct fits *fits, const char *choice, bool warn, struct error 
         }
         moved = fitting.count && (!warn || is_number(choice)) ? 0 : move_on(fits, &damage);
     }
-    /* Damage that lies behind the wanted image does no harm. */
+    /* A file that is damaged only after the wanted image is still usable. */
     if (fitting.count == 0 && moved < 0)
         return error_format(err, damage.kind, "%s", damage.text), -1;
     if (all.count == 0)

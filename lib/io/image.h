@@ -14,7 +14,10 @@ int image_choose(struct fits *fits, const char *choice, bool warn, struct error 
 /* Checks the image of the current HDU, and fills in all of `array` but the values. */
 int image_describe(struct fits *fits, struct array *array, struct error *err);
 bool image_is_compressed(struct fits *fits);
-/* Reads it into `array->data`, as `array->type`. Leave a compressed one to lib/io/decoder.h. */
+/*
+ * Reads the image into `array->data`, as `array->type`. For a compressed image, call decoder_read()
+ * instead, because CFITSIO may crash on it.
+ */
 int image_read(struct fits *fits, struct array *array, struct error *err);
 /* Appends an image of the given type, with `keywords` in its header. */
 int image_write(struct fits *fits, const struct array *array, enum element_type type,

@@ -23,8 +23,10 @@ struct file_location {
 /* A final "[HDU]" is part of the path if a file has that very name. */
 struct file_location file_location(const char *location);
 
-/* Also through links, and whichever HDUs they choose. A stream is looked for in the default
- * directory. */
+/*
+ * Whether two locations lead to one file, also through links and whichever HDUs they choose. A
+ * stream is looked for in the default directory.
+ */
 bool array_same_place(const char *a, const char *b);
 
 /*

@@ -17,8 +17,9 @@ static double value_at(const struct array *array, size_t index)
 }
 
 /*
- * A mask may also hold weights, of either sign. An index map differs from those in that it has only
- * whole numbers from -1 up, a single 0 and 1 at most, and numbers enough for all elements in use.
+ * A mask may also hold weights, of either sign. An index map differs from weights in that it has
+ * only whole numbers from -1 up, at most one 0 and one 1, and enough numbers for all elements in
+ * use.
  */
 bool mask_is_index_map(const struct array *mask)
 {

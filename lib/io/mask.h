@@ -7,7 +7,9 @@
 
 #include "lib/io/array.h"
 
-/* For an array that cannot be changed: if this is true, the elements in use are those >= 0. */
+/*
+ * For a caller that cannot change the array. In an index map, the elements in use are those >= 0.
+ */
 bool mask_is_index_map(const struct array *mask);
 
 /*

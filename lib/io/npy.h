@@ -30,7 +30,10 @@ struct npy {
     struct npy_header header;
 };
 
-/* Opens a file, and fills in all of `array` but the values. `path` must outlast it. */
+/*
+ * Opens a file, and fills in all of `array` but the values. `path` must stay valid until
+ * npy_close().
+ */
 int npy_open(struct npy *npy, const char *path, struct array *array, struct error *err);
 /* Reads the values into `array->data`, as `array->type`. */
 int npy_read(const struct npy *npy, struct array *array, struct error *err);

@@ -1,4 +1,4 @@
-/* Between files and streams. */
+/* Loads a file into a stream, saves a stream as a file, and plays a cube as a camera would. */
 #ifndef LIB_IO_STREAM_TRANSFER_H
 #define LIB_IO_STREAM_TRANSFER_H
 
@@ -7,10 +7,16 @@
 struct transfer {
     const char *path, *name;
     struct stream_options streams;
-    /* ELEMENT_NONE: that of an existing stream of floats, or else the source's. */
+    /*
+     * With ELEMENT_NONE, an existing stream of floats keeps its type, and otherwise the source's is
+     * used.
+     */
     enum element_type type;
-    bool replace; /* an existing stream, instead of writing into it */
-    /* Unless it has no axes: of each frame, for a file that stores them flat. */
+    bool replace; /* replace an existing stream, instead of writing into it */
+    /*
+     * The shape of each frame, for a file that stores its frames flat. With no axes, the file's
+     * shape is used.
+     */
     struct shape frame;
 };
 
@@ -24,12 +30,12 @@ struct playing {
     double rate_hz;
     uint64_t frames; /* to write, going round the cube; 0: each image once */
     bool spin;       /* between frames, instead of sleeping */
-    size_t slices;   /* in which each frame is published, as it were read out; 0: whole */
+    size_t slices;   /* publish each frame in this many slices; 0 for whole frames */
 };
 
 struct played {
     uint64_t frames;
-    uint64_t late; /* by more than a period; the schedule then starts afresh, with no burst */
+    uint64_t late; /* frames over a period late; the schedule then restarts, to avoid a burst */
     double seconds;
 };
 

@@ -95,7 +95,10 @@ struct tile {
     uint64_t pixels;
 };
 
-/* An H-compressed tile states its own size, and the decoder writes that much, room or no room. */
+/*
+ * An H-compressed tile states its own size, and CFITSIO writes that much even if its buffer is
+ * smaller.
+ */
 static bool is_sound_hcompress(const struct tile *tile)
 {
     return tile->length >= 10 &&
@@ -119,7 +122,7 @@ static bool is_sound_gzip(const struct tile *tile)
 
 typedef bool tile_test(const struct tile *tile);
 
-/* An empty tile is stored in another column. */
+/* A tile that is empty in this column is stored in another column, so there is nothing to check. */
 static bool check_tile(struct fits *fits, int column, LONGLONG row, struct tile *tile,
                        tile_test *is_sound, int *status)
 {

@@ -62,7 +62,7 @@ static int reach(struct exchange *exchange, const char *directory)
     return 0;
 }
 
-/* If the daemon hangs up early, its reply says why. */
+/* A daemon that hangs up early is no error here, because its reply says why. */
 static int send_line(const struct exchange *exchange, const char *line)
 {
     for (size_t left = strlen(line); left;) {

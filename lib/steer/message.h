@@ -36,9 +36,15 @@ char *steer_request_format(const struct steer_request *request, struct error *er
 int steer_request_parse(char *line, size_t length, struct steer_request *request,
                         struct error *err);
 
-/* ERROR_NONE and what to print, or a failure's kind and text. The caller frees it. */
+/*
+ * Formats a reply: ERROR_NONE with the text to print, or a failure's kind and text. The caller
+ * frees the result.
+ */
 char *steer_reply_format(enum error_kind kind, const char *text, struct error *err);
-/* For all that the daemon sent, followed by a NUL. Returns the text within it, or the failure. */
+/*
+ * `reply` is all that the daemon sent, followed by a NUL. Returns the text within it, or NULL with
+ * the daemon's refusal in `err`.
+ */
 const char *steer_reply_parse(const char *reply, size_t length, struct error *err);
 
 #endif

@@ -14,7 +14,7 @@
 #include "lib/steer/client.h"
 #include "lib/util/file.h"
 
-/* The streams in which Python's Loop.set passes an array. The next such call deletes each. */
+/* Python's Loop.set passes an array in a stream with such a name, which its next call deletes. */
 #define PYTHON_STREAMS "*_loaded_????????"
 
 struct saving {

@@ -14,10 +14,15 @@ struct save_request {
     double seconds; /* to wait for each reply */
 };
 
-/* Returns a line for each stream that the file no longer follows. The caller frees it. */
+/*
+ * Returns a line of text for each stream that was saved as a copy, and that the file therefore does
+ * not follow. The caller frees the text.
+ */
 char *steer_save(const struct save_request *request, struct error *err);
 
-/* Fails unless `array`, as loaded in float32 from `location`, is the one that `key` has in force.
+/*
+ * Fails unless `array`, as loaded in float32 from `location`, has the values that the loop is using
+ * for `key`.
  */
 int steer_check_in_force(const char *directory, const char *name, const char *key,
                          const char *location, const struct array *array, double seconds,

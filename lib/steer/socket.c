@@ -23,7 +23,10 @@ int steer_socket_path(char path[PATH_MAX], const char *directory, const char *na
     return 0;
 }
 
-/* An address holds 107 bytes, so a longer path is reached through a descriptor of its folder. */
+/*
+ * A socket's address holds 107 bytes, so a longer path is reached through a descriptor of its
+ * folder.
+ */
 static int with_address(int socket, const char *path, bool binding)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};

@@ -24,7 +24,7 @@ int steer_listen(struct steer_listener *listener, const char *path, const char *
                  struct error *err);
 /* False once the file has been removed or replaced. */
 bool steer_listener_current(const struct steer_listener *listener);
-/* Removes the file too, unless it has become another's. */
+/* Closes the socket and removes its file, unless another daemon has put its own socket there. */
 void steer_unlisten(struct steer_listener *listener);
 
 #endif

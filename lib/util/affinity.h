@@ -6,11 +6,11 @@
 #include <sys/types.h>
 
 /*
- * Holds for `thread` (0: the caller) and those that it starts later. A thread that would be left
- * with no processor, such as one pinned there, stays as it is.
+ * Keeps `thread` (0 for the caller), and the threads that it starts later, off `cpus`. A thread
+ * that would be left with no processor, such as one pinned there, stays as it is.
  */
 void affinity_avoid(pid_t thread, const int *cpus, size_t count);
-/* The same for every thread of this process, those of libraries too. */
+/* Does the same for every thread of this process, including those that libraries started. */
 void affinity_avoid_all(const int *cpus, size_t count);
 
 #endif

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Tells a path that the user must mend from a disk that failed. */
+/* A bad path is the user's error, and anything else, such as a full disk, is the system's. */
 static int fail_writing(const char *path, struct error *err)
 {
     bool usage = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ENAMETOOLONG ||
@@ -16,7 +16,10 @@ static int fail_writing(const char *path, struct error *err)
     return fail_errno(err, usage ? ERROR_INPUT : ERROR_RUNTIME, "cannot write %s", path);
 }
 
-/* The folder of `path` with its final '/', starting with '/' or "./" so that it is only a path. */
+/*
+ * The folder of `path` with its final '/'. The result starts with '/' or "./", so that CFITSIO
+ * cannot read its start as special syntax.
+ */
 static void folder_of(const char *path, char folder[PATH_MAX])
 {
     const char *slash = strrchr(path, '/');

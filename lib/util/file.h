@@ -15,9 +15,9 @@ struct pending_file {
     FILE *out; /* after pending_file_open() */
 };
 
-/* Only chooses `temporary`, which nobody can guess, for a library that creates the file itself. */
+/* Chooses a `temporary` name that nobody can guess, for a library that creates the file itself. */
 int pending_file_name(struct pending_file *pending, const char *path, struct error *err);
-/* Also creates it, for writing through `out`. */
+/* Chooses the temporary name and creates that file, for writing through `out`. */
 int pending_file_open(struct pending_file *pending, const char *path, struct error *err);
 /* Closes, flushes to disk and renames into place. On failure the temporary file is removed. */
 int pending_file_commit(struct pending_file *pending, struct error *err);
@@ -25,7 +25,10 @@ void pending_file_discard(struct pending_file *pending);
 
 int file_write(const char *path, const void *data, size_t size, struct error *err);
 
-/* Whether `path` could be written: to fail before long work instead of after it. */
+/*
+ * Fails if `path` could not be written, so that a command can fail before long work instead of
+ * after it.
+ */
 int file_check_writable(const char *path, struct error *err);
 
 #endif

@@ -1,4 +1,7 @@
-/* What Jansson refuses but reports may hold, and how reports are printed. */
+/*
+ * Helpers for JSON reports. Jansson refuses invalid UTF-8, NaN and infinity, which a report may
+ * meet.
+ */
 #ifndef LIB_UTIL_JSON_H
 #define LIB_UTIL_JSON_H
 

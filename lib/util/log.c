@@ -28,7 +28,7 @@ struct kind {
     char last[TEXT_SIZE];
 };
 
-/* The lock is never held while the thread writes. */
+/* The lock is never held while the thread writes, so a stuck pipe cannot block a caller. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct {

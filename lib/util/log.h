@@ -22,12 +22,15 @@ enum log_level { LEVEL_ERROR = 3, LEVEL_WARNING = 4, LEVEL_NOTICE = 5, LEVEL_INF
  */
 void log_as_command(const char *command);
 
-/* Puts "NAME: " before this thread's texts, and those of threads that it starts. NULL undoes it. */
+/*
+ * Puts "NAME: " before the lines of this thread, and of the threads that it starts. NULL undoes
+ * that.
+ */
 void log_as_loop(const char *name);
-/* pthread_create for a thread that may log. */
+/* Like pthread_create(), but the new thread logs under the same loop's name. */
 int log_thread_create(pthread_t *thread, void *(*run)(void *), void *argument);
 
-/* The thread takes no signals. */
+/* Starts the thread that writes the log, with all signals blocked in it. */
 int log_start(struct error *err);
 /* Writes what is queued, but gives up after a quarter of a second. */
 void log_stop(void);

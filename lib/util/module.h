@@ -9,7 +9,7 @@
 
 struct module {
     const char *file;     /* looked for beside the program, and in ../lib/aortc from there */
-    const char *variable; /* of the environment, which may name another file */
+    const char *variable; /* an environment variable that may name another file */
     const char *title;    /* for messages, such as "CUDA" */
     const char *absence;  /* the message if there is no such file */
     /* Leave these zero. */
@@ -20,7 +20,7 @@ struct module {
 /* Looks for a module's `file` in its usual places, and loads nothing. */
 bool module_find(const char *file, char path[PATH_MAX]);
 
-/* A table that the module exports, or NULL. */
+/* Loads the module if need be, and returns the table that it exports under `name`, or NULL. */
 const void *module_table(struct module *module, const char *name, struct error *err);
 
 #endif

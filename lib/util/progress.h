@@ -1,4 +1,6 @@
-/* A progress line on standard error, drawn only if that is a terminal. One at a time. */
+/*
+ * A progress line on standard error, drawn only if that is a terminal. A process has one such line.
+ */
 #ifndef LIB_UTIL_PROGRESS_H
 #define LIB_UTIL_PROGRESS_H
 

@@ -13,7 +13,7 @@ struct world {
     int64_t work;           /* on each frame */
     size_t slices;
     size_t drop_one_in;
-    size_t sharing_frames; /* for so many, the camera cannot run while the reader spins */
+    size_t sharing_frames; /* for this many frames, the camera cannot run while the reader spins */
     bool drifts;           /* each tick counts from the frame before */
 };
 
@@ -108,7 +108,7 @@ static void a_camera_on_the_same_core_is_hardly_ever_held_up(void **state)
     (void)state;
     struct world world = {1000, 5, 10, 5, 20, .sharing_frames = FRAMES};
     assert_true(simulate(world).delayed < 0.001);
-    /* When it gets a core of its own, spinning comes back within 4096 frames. */
+    /* When the camera gets a core of its own, spinning comes back within 4096 frames. */
     world.sharing_frames = FRAMES / 2;
     assert_true(simulate(world).caught > 0.5 - 4100.0 / FRAMES);
 }

@@ -105,7 +105,7 @@ static void a_frame_that_is_overwritten_in_use_is_missed(void **state)
     writer_commit(link.writer, NULL);
     assert_true(peek(&link) == 3 && intact(&link) && reader_missed(link.reader) == 2);
 
-    /* pyMilk, between clearing the flag and counting. */
+    /* This is how pyMilk leaves the stream between clearing the write flag and raising cnt0. */
     put(&link, 4);
     assert_int_equal(peek(&link), 4);
     link.header->lastaccesstime.nanoseconds++;
@@ -262,7 +262,7 @@ static void a_killed_readers_semaphore_is_reclaimed(void **state)
         reader_open(link.in, NULL, NULL);
         raise(SIGKILL);
     }
-    /* It stays a zombie meanwhile, as under a slow parent. */
+    /* The killed reader stays a zombie meanwhile, as under a slow parent. */
     siginfo_t info;
     waitid(P_PID, (id_t)child, &info, WEXITED | WNOWAIT);
     assert_int_equal(((int32_t *)stream_section(link.in, SECTION_READER_PIDS))[9], child);
