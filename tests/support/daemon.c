@@ -204,7 +204,10 @@ static uint64_t counted(struct status status)
 
 void feed(struct daemon daemon, struct port *camera, const void *pixels)
 {
-    /* The second status from now was gathered after all that the test has seen so far. */
+    /*
+     * The count must include all earlier frames. The next status may have been gathered already, so
+     * wait for the status after it.
+     */
     for (int i = 0; i < 2; i++) {
         double updated = daemon_status(daemon).updated;
         await_status(daemon, status.updated != updated);

@@ -25,14 +25,17 @@ struct daemon {
     struct process process;
 };
 
-/* Writes NAME.cfg and returns once the daemon is ready. By then it has a camera that existed. */
+/*
+ * Writes NAME.cfg and returns once the daemon is ready. If the camera's stream exists already, the
+ * daemon has attached to it by then.
+ */
 struct daemon daemon_start(const char *name, const char *settings);
 /* The same with another program, which is given `option` (unless NULL) and then the file. */
 struct daemon daemon_start_as(const char *program, const char *option, const char *name,
                               const char *settings);
-/* What such a program's main does with the file. */
+/* Runs the daemon on that settings file, for a test program that stands in for aortcd. */
 int daemon_main(const char *path);
-/* For settings that it must refuse with that exit status. Returns what it printed. */
+/* Expects the daemon to refuse the settings with that exit status, and returns its message. */
 const char *daemon_refuses(const char *name, const char *settings, int status);
 /* Sends SIGTERM and expects status 0, so that a sanitizer's finding fails the test. */
 void daemon_stop(struct daemon daemon);
@@ -53,13 +56,13 @@ void await_log(struct daemon daemon, const char *text);
  * must have one loop, which does not wait by spinning.
  */
 void daemon_await_turns(struct daemon daemon);
-/* The same, and then that thread sees so much time go by, as a timeout or a window needs. */
+/* Lets that thread look before and after a pause, for a test of a timeout or a window. */
 void daemon_let_time_pass(struct daemon daemon, int64_t time_ns);
 
-/* Must succeed, and returns the reply. `key` and `value` may be NULL. */
+/* Sends a request that must succeed, and returns the reply. `key` and `value` may be NULL. */
 const char *daemon_steer(struct daemon daemon, enum steer_verb verb, const char *key,
                          const char *value);
-/* Must be refused, and returns why. */
+/* Sends a request that must be refused, and returns the reason. */
 const char *daemon_refusal(struct daemon daemon, enum steer_verb verb, const char *key,
                            const char *value);
 #define daemon_do(daemon, verb) daemon_steer(daemon, verb, NULL, NULL)
@@ -71,15 +74,15 @@ struct port {
     struct writer *writer;
 };
 
-/* Replaces whatever has the name. */
+/* Creates the stream, in place of any that has the name. */
 struct port port_create(const char *name, enum element_type type, struct shape shape);
 struct port port_open(const char *name);
 /* A port may also be left open: it is then closed when the program ends. */
 void port_close(struct port *port);
-/* One frame of the stream's own type. Returns its cnt0. */
+/* Writes one frame of the stream's own type, and returns its cnt0. */
 uint64_t port_write(struct port *port, const void *pixels);
 uint64_t port_count(const struct port *port);
-/* Waits for a whole update with at least that cnt0. The values stay until the next one. */
+/* Waits for a whole update with at least that cnt0. The next update overwrites the values. */
 const float *port_await(const struct port *port, uint64_t count);
 
 /* Writes a frame, and waits until `output` has what was made from it. */
@@ -87,7 +90,7 @@ const float *exchange(struct port *camera, const void *pixels, const struct port
 /* Writes a frame that may give no output, and waits until the status has counted it. */
 void feed(struct daemon daemon, struct port *camera, const void *pixels);
 
-/* To a FITS file or "stream:NAME". */
+/* Saves to a FITS file or "stream:NAME". */
 void save_floats(const char *location, struct shape shape, const float *values);
 
 #endif

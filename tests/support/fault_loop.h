@@ -19,17 +19,20 @@ struct fault_loop {
 
 extern const float good_frame[FAULT_PIXELS];
 
-/* Also writes the arrays that they name. */
+/* Returns the loop's settings, and writes the arrays that they name. */
 const char *fault_settings(struct fault_extras extras);
 struct fault_loop fault_loop_start(struct fault_extras extras);
-/* The same, closed, and with one frame on the mirror. */
+/* Starts the loop, closes it, and sends one frame through to the mirror. */
 struct fault_loop fault_loop_closed(struct fault_extras extras);
 
-/* Re-creates the camera as it first was, and sends frames until one is answered. */
+/* Re-creates the camera's stream in its first shape, and sends frames until there is an answer. */
 void fault_loop_new_camera(struct fault_loop *loop);
-/* Sends good_frame and checks the modes against float64; without `calibrate`. */
+/* Sends good_frame and checks the modes against float64. The loop must have no `calibrate`. */
 void expect_modes(struct fault_loop *loop);
-/* The same, and that the mirror was written, with what the command projects to, or was not. */
+/*
+ * Does the same, and checks the mirror. With `driving` it must get the map of the command, and
+ * without, it must not be written.
+ */
 void expect_driving(struct fault_loop *loop, bool driving);
 
 #endif

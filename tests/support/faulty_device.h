@@ -7,7 +7,7 @@
 
 /* From now on this program, and those that it starts, see the cards of made_up_cards.c. */
 void use_made_up_cards(void);
-/* Those of this process. */
+/* The made-up cards that this process has loaded, so that a test can inspect or change them. */
 struct made_up_host *made_up_cards(void);
 /* As use_made_up_cards, for twin_cards.c. Does nothing in a build without CUDA. */
 void use_twin_cards(void);

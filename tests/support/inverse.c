@@ -84,7 +84,7 @@ static bool is_kept(const struct array *mask, size_t i)
     return !mask || mask->f64[i] != 0;
 }
 
-/* Masking is the same as zeroing. */
+/* The reference zeroes what is masked, which gives the same inverse as leaving it out. */
 static struct array masked_copy(const struct array *a, const struct inverse_settings *settings)
 {
     struct array copy = zeros(a->shape);

@@ -18,11 +18,11 @@ double array_error(const struct array *array, const struct array *reference);
 /* The stored inverse by a direct SVD of all of `a`, with nothing of tools/inverse in it. */
 struct array reference_inverse(const struct array *a, const struct inverse_settings *settings);
 
-/* Each takes the method, the device and the precision from `settings`. */
+/* Each of these checks takes the method, the device and the precision from `settings`. */
 void check_inverse_shapes(struct inverse_settings settings, double tolerance);
 void check_inverse_options(struct inverse_settings settings);
 void check_inverse_instruments(struct inverse_settings settings);
-/* The automatic choice at a cutoff that `eigen` cannot resolve. */
+/* Checks the automatic choice of method, at a cutoff that `eigen` cannot resolve. */
 void check_inverse_small_cutoff(struct device_id device);
 
 #endif

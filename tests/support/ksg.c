@@ -77,7 +77,7 @@ static size_t list_candidates(const struct mi_series *series, size_t window, siz
     return count;
 }
 
-/* The definition, word for word. */
+/* Follows the estimator's definition directly, with none of the product's shortcuts. */
 static double all_pairs(const struct mi_series *series, const struct mi_options *options,
                         size_t shift)
 {

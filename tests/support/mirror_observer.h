@@ -26,14 +26,14 @@ struct write_counts {
 };
 
 struct mirror_observer {
-    /* The test's to set, after a look. */
+    /* The test sets these. Call observer_look first, or earlier writes are judged by new values. */
     const char *name;
     struct shape shape;
     bool dead[OBSERVED_MAX]; /* places that do not count for the difference */
     struct mirror_limits limits;
-    const struct mirror_limits *coming; /* may hold instead while a change is under way, or NULL */
+    const struct mirror_limits *coming; /* also accepted while a change is under way, or NULL */
     enum permission permission;
-    bool zero_on_fault; /* a write from a bad frame then begins the approach */
+    bool zero_on_fault; /* a write from a bad frame switches to MAY_APPROACH */
     float aim[OBSERVED_MAX];
 
     struct port port;
@@ -42,10 +42,13 @@ struct mirror_observer {
     struct write_counts counts;
 };
 
-/* A camera's atime, which its writes inherit. The mark is in the last bit. */
+/*
+ * The atime for a camera's frame. Its last bit marks a bad frame, and the mirror's write inherits
+ * the atime, so the observer can tell which kind of frame caused a write.
+ */
 struct timespec observer_atime(bool bad);
 
-/* Makes a stream of zeros under the name `stream`, in place of the one that was observed. */
+/* Makes a stream of zeros under the name `stream`, and observes that from now on. */
 void observer_create(struct mirror_observer *observer, const char *stream);
 /* Writes the mirror as another program would. Nothing else may be writing it. */
 void observer_write(struct mirror_observer *observer, const float *values);

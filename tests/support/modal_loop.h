@@ -11,7 +11,7 @@ struct modal_loop {
     size_t modes;
     double delay;
     double sensor_gain[MODAL_LOOP_MODES_MAX];
-    /* For the next frame, and cleared by it. */
+    /* The test sets these for the next frame, and modal_loop_step clears them. */
     double disturbance[MODAL_LOOP_MODES_MAX], noise[MODAL_LOOP_MODES_MAX];
     /* Of the last frame. */
     double residual[MODAL_LOOP_MODES_MAX];
@@ -20,8 +20,9 @@ struct modal_loop {
 };
 
 /*
- * Closed, with a sensor gain of 1. `control` is that group's keys, but for `delay`. If `project`,
- * unless NULL, has that group's limits, a mirror with an actuator for each mode follows.
+ * Opens a pipeline and closes its loop, with a sensor gain of 1. `control` has that group's keys,
+ * except `delay`. Unless `project` is NULL, the loop has a mirror with an actuator for each mode,
+ * and `project` gives that mirror's limits.
  */
 struct modal_loop *modal_loop_open(size_t modes, double delay, const char *control,
                                    const char *project);

@@ -178,7 +178,7 @@ static void expose(struct observed_loop *loop, enum frame_kind kind)
             kind == FRAME_NAN ? NAN : 1e4F * LIGHT;
 }
 
-/* Whether it was answered within that time. */
+/* Returns whether the frame's modes came within `wait_ns`. */
 static bool send_frame(struct observed_loop *loop, struct reader *answers, enum frame_kind kind,
                        int64_t wait_ns)
 {
@@ -268,7 +268,7 @@ const char *request_finish(struct pending_request *pending, struct observed_loop
 const char *observed_loop_ask(struct observed_loop *loop, enum frame_kind meanwhile,
                               enum steer_verb verb, const char *key, const char *value)
 {
-    /* Not on the stack, which a failed test leaves while the thread still waits. */
+    /* The request is on the heap, because a failed test unwinds while the thread still uses it. */
     struct pending_request *pending = must_alloc(1, sizeof *pending);
     pending->request = (struct steer_request){verb, key, value, NULL};
     request_begin(pending);

@@ -21,14 +21,14 @@ enum frame_kind {
     FRAME_DARK,
     FRAME_NAN,
     FRAME_WILD,   /* one pixel has ten thousand times its light */
-    FRAME_FROZEN, /* the last one again */
+    FRAME_FROZEN, /* the last frame again */
 };
 
 struct observed_loop {
     struct daemon daemon;
     struct port camera, modes;
     struct mirror_observer mirror;
-    /* More mirrors, which the camera does not see. They are permitted what that one is. */
+    /* More mirrors, which the camera does not see. They get the same permission as `mirror`. */
     struct mirror_observer *others;
     size_t other_count;
     struct random noise;
@@ -44,10 +44,11 @@ const char *observed_settings(const char *reconstruct, const char *project, cons
 /* The same with the mirror as mirrors.dm, after the groups in `others`. */
 const char *observed_settings_among(const char *others, const char *reconstruct,
                                     const char *project, const char *groups);
-/* The observer's limits for them. */
+/* The limits that those settings give the mirror, in the observer's form. */
 struct mirror_limits observed_limits(void);
 void observed_loop_start(struct observed_loop *loop, const char *settings);
-/* Creates and starts it, sets each KEY, VALUE of a list that ends with NULL, and closes it. */
+/* Creates, starts and closes the loop. Before closing, sets each KEY, VALUE of `changes`, up to
+ * NULL. */
 void observed_loop_close_with(struct observed_loop *loop, const char *const *changes);
 #define observed_loop_closed(loop, ...) \
     observed_loop_close_with(loop, (const char *[]){__VA_ARGS__, NULL})
@@ -58,12 +59,15 @@ void observed_loop_link(const char *stream);
 _Noreturn void observed_loop_fail(const struct observed_loop *loop, const char *what);
 /* Judges the writes so far. */
 void observed_loop_look(struct observed_loop *loop);
-/* Judges them, and then permits something else. */
+/* Judges the writes so far by the old permission, and then gives the new permission. */
 void observed_loop_permit(struct observed_loop *loop, enum permission permission);
 
-/* Waits for the answer to each frame that is sure to get one, and a moment for the others. */
+/*
+ * Sends frames, and waits for the modes of each. The daemon may reject a dark or NaN frame without
+ * publishing modes, so the wait for those is brief.
+ */
 void observed_loop_play(struct observed_loop *loop, enum frame_kind kind, size_t frames);
-/* Sends frames until one is answered, for a camera that the daemon has yet to find. */
+/* Sends frames until there is an answer, for a camera that the daemon has yet to find. */
 void observed_loop_await_camera(struct observed_loop *loop);
 /* Gives every mode that disturbance. */
 void observed_loop_disturb(struct observed_loop *loop, float size);
@@ -85,10 +89,10 @@ struct pending_request {
 
 /* Sends `pending->request` from a thread of its own. */
 void request_begin(struct pending_request *pending);
-/* Plays frames until it is answered. Returns the refusal, or NULL. */
+/* Plays frames until the request is answered. Returns the refusal, or NULL. */
 const char *request_finish(struct pending_request *pending, struct observed_loop *loop,
                            enum frame_kind meanwhile);
-/* Both. */
+/* Begins a request and finishes it. */
 const char *observed_loop_ask(struct observed_loop *loop, enum frame_kind meanwhile,
                               enum steer_verb verb, const char *key, const char *value);
 

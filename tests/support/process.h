@@ -36,7 +36,7 @@ void process_await_wakeups(struct process process, const char *thread, long coun
 
 /* Fails the test, showing what was printed, unless the status is the one expected. */
 struct outcome expect_status(struct outcome outcome, int status);
-/* Expects status 0 and JSON on standard output. The caller releases it. */
+/* Expects status 0 and JSON on standard output. The caller releases the result. */
 json_t *expect_json(struct outcome outcome);
 /* The number at a path such as "latency_us.p50" or "devices.0.rows", or the test fails. */
 double json_number_at(const json_t *root, const char *path);

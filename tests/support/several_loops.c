@@ -98,7 +98,7 @@ void check_reloads_and_cameras_stay_apart(void)
     await_status(a.daemon, status.state == STATUS_FAULT);
     test_loop_check_undisturbed(&b);
 
-    /* The signal is for both, and one refuses its file. */
+    /* The signal reloads both loops, and one loop refuses its file. */
     kill(a.daemon.process.pid, SIGHUP);
     await_log(b.daemon, "b: generation 2 is in effect");
     assert_int_equal(daemon_status(a.daemon).generation, 2);
@@ -110,7 +110,7 @@ void check_rebuilding_beside_a_running_loop(void)
 {
     struct test_loop a = test_loop_write("a", 500, 2000, ON_FIRST_CARD);
     struct test_loop b = test_loop_write("b", 900, 300, ON_FIRST_CARD);
-    /* Stored the other way round, which only the camera can tell. */
+    /* The matrix is stored transposed, which the daemon can tell only from the camera's size. */
     float *turned = must_alloc((size_t)500 * 2000, sizeof *turned);
     for (size_t i = 0; i < (size_t)500 * 2000; i++)
         turned[i % 500 * 2000 + i / 500] = a.problem.matrix[i];

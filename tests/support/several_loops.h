@@ -5,27 +5,27 @@
 #include "tests/support/daemon.h"
 #include "tests/support/split_cases.h"
 
-/* It reads NAME_wfs and NAME.fits, and writes NAME_modes. */
+/* The loop reads NAME_wfs and NAME.fits, and writes NAME_modes. */
 struct test_loop {
     struct daemon daemon;
     struct problem problem;
     struct port camera, modes;
 };
 
-/* Writes its settings and its matrix. `more` is further settings of `reconstruct`. */
+/* Writes the loop's settings and matrix. `more` is further settings of `reconstruct`. */
 struct test_loop test_loop_write(const char *name, size_t columns, size_t rows, const char *more);
-/* Makes its camera's stream, or makes it anew. */
+/* Makes the camera's stream, or makes it anew. */
 void test_loop_add_camera(struct test_loop *loop);
-/* Returns once both are ready. */
+/* Returns once both loops are ready. */
 void test_loops_start(struct test_loop *a, struct test_loop *b);
 void test_loops_stop(struct test_loop *a, struct test_loop *b);
-/* One frame, checked against float64. */
+/* Sends one frame, and checks the modes against float64. */
 void test_loop_check_frame(struct test_loop *loop);
-/* The same, and that it has known no trouble and no change. */
+/* Does the same, and checks that the loop's status shows no fault and no change of settings. */
 void test_loop_check_undisturbed(struct test_loop *loop);
 
 void check_reloads_and_cameras_stay_apart(void);
-/* One loop is built again for its camera, beside the other's kernel. */
+/* One loop is built again to fit its camera, while the other loop's kernel keeps running. */
 void check_rebuilding_beside_a_running_loop(void);
 /* One loop also has cuda:1, which the file `fault` breaks. */
 void check_planning_again_beside_a_running_loop(const char *fault);

@@ -1,6 +1,4 @@
-/*
- * Streams and arrays for tests, in the default directory. Each fails the test instead of failing.
- */
+/* Streams and arrays in the default directory. An error in these functions fails the test. */
 #ifndef TESTS_SUPPORT_STREAMS_H
 #define TESTS_SUPPORT_STREAMS_H
 
@@ -15,7 +13,7 @@ void copy_sample_stream(const char *name);
 
 /* Changes bytes of a file in place. */
 void patch_file(const char *path, size_t offset, const void *bytes, size_t size);
-/* All of a file. Release it with free(). */
+/* Reads a whole file. Release the bytes with free(). */
 unsigned char *read_bytes(const char *path, size_t *size);
 
 #endif

@@ -6,7 +6,7 @@
 
 enum { TEST_VECTORS_FRAMES = 7, TEST_VECTORS_MATRICES = 3 };
 
-/* It never changes, so any thread may use it. */
+/* The vectors never change, so any thread may use them. */
 struct test_vectors {
     size_t inputs, outputs;
     struct array frames;                          /* [inputs, TEST_VECTORS_FRAMES] */
@@ -16,13 +16,13 @@ struct test_vectors {
 
 enum finding {
     FINDING_RIGHT,
-    FINDING_MIXED, /* every row is some product's, but not the same one's */
+    FINDING_MIXED, /* each row is right for some frame and matrix, but not all for the same */
     FINDING_WRONG, /* such as from a torn frame or a half-written matrix */
     FINDING_NONFINITE,
     FINDINGS
 };
 
-/* Free it after a failure too. */
+/* Call test_vectors_free after a failure too. */
 int test_vectors_create(struct test_vectors *vectors, size_t inputs, size_t outputs,
                         struct error *err);
 void test_vectors_free(struct test_vectors *vectors);
@@ -31,7 +31,7 @@ void test_vectors_free(struct test_vectors *vectors);
 const float *test_vectors_frame(const struct test_vectors *vectors, uint64_t count);
 
 /*
- * Judges the output made from that frame. If it is right, `matrix` becomes the one that was used.
+ * Judges the output made from that frame. If it is right, `matrix` gets the matrix's number.
  */
 enum finding test_vectors_judge(const struct test_vectors *vectors, uint64_t count,
                                 const float *output, size_t *matrix);

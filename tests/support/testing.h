@@ -41,7 +41,7 @@
             fail_because("\"%s\" is not in \"%s\"", part, text); \
     } while (0)
 
-/* Fails on NaN too. */
+/* The value may equal the bound. NaN fails. */
 #define assert_below(value, bound)                                               \
     do {                                                                         \
         double value_ = (value);                                                 \
@@ -73,10 +73,10 @@ int scratch_teardown(void **state);
 const char *scratch_directory(void);
 
 void write_text(const char *path, const char *text);
-/* Lasts until the program ends. */
+/* The text lasts until the program ends. */
 char *read_text(const char *path);
 
-/* A file of the build folder, such as "aortcd". It is found from where the test itself lies. */
+/* A file of the build folder, such as "aortcd". That folder is found from the test's own path. */
 const char *build_path(const char *name);
 /* A file of the source tree, which is the directory that the test started in. Skips if absent. */
 const char *source_path(const char *name);

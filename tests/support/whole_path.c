@@ -53,7 +53,7 @@ static struct daemon start_reconstructing(const char *calibrate, const char *pla
                               calibrate, placement));
 }
 
-/* A device that was lost would leave the numbers right, as the CPU takes its rows. */
+/* Right numbers do not prove that a device worked, because the CPU takes a lost device's rows. */
 static void stop_if_healthy(struct daemon daemon, uint64_t frames)
 {
     await_status(daemon, status.frames == frames);
@@ -256,7 +256,7 @@ static void save_chain(struct chain *chain, size_t side)
     save_floats("inverse.fits", shape_2d(chain->actuators, chain->modes), chain->inverse);
 }
 
-/* c += the modes whose map is nearest to `map`, by Gauss-Seidel. It uses `map` up. */
+/* c += the modes whose map is nearest to `map`, by Gauss-Seidel. `map` is overwritten. */
 static void add_nearest_modes(struct chain *chain, double *map)
 {
     for (double change = 1; change > 1e-10;) {

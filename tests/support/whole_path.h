@@ -22,7 +22,7 @@ void check_whole_chain(const char *placement, size_t side, size_t modes, size_t 
 /* y = W·x in float64, where W[r, c] is matrix[r·row_stride + c·column_stride]. */
 void multiply_exactly(const float *matrix, size_t rows, size_t columns, size_t row_stride,
                       size_t column_stride, const double *x, double *y);
-/* Uniform in [low, high). Lasts until the program ends, as does the next. */
+/* Uniform in [low, high). The memory from these two functions lasts until the program ends. */
 float *random_floats(size_t count, double low, double high, unsigned seed);
 double *as_doubles(const float *values, size_t count);
 
