@@ -97,7 +97,10 @@ static int make_modes(struct job *job, struct error *err)
     return kl_make(&job->kl, masters, options->influence ? &job->influence : NULL, &settings, err);
 }
 
-/* In place: no value moves to a later index. */
+/*
+ * Keeps only the used actuators of each image. That can be done in place, since no value moves to a
+ * later index.
+ */
 static void pack(struct array *images, struct selection used)
 {
     size_t modes = dense_columns(images);
@@ -131,7 +134,8 @@ static double variance_left(const struct kl_basis *basis)
     double left = basis->total_variance;
     for (size_t i = 0; i < basis->variances.count; i++)
         left -= basis->variances.f64[i];
-    return left > 1e-10 * basis->total_variance ? left : 0; /* below that it is rounding */
+    /* A smaller remainder is only rounding error. */
+    return left > 1e-10 * basis->total_variance ? left : 0;
 }
 
 static json_t *terms_json(const struct series_basis *basis)

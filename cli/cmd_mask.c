@@ -81,7 +81,10 @@ static int subaperture_levels(struct job *job, struct error *err)
     return levels_of_windows(&job->levels, &job->source, &job->windows, settings.size, err);
 }
 
-/* Without --size: the response's own image of the mirror, or else a square if there is one. */
+/*
+ * Finds the mirror's shape. Without --size, that is the response's own image of the mirror, or else
+ * a square if the actuators fill one.
+ */
 static int find_mirror(const struct job *job, struct shape stored, struct shape *mirror,
                        struct error *err)
 {

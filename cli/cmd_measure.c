@@ -135,7 +135,10 @@ static int run_reference(const struct invocation *call, struct error *err)
     return run_mean(call, "reference", err);
 }
 
-/* The text that a job points into: the lists, cut at their commas, and what loops have said. */
+/*
+ * Owns the text that a job points into: the lists, cut at their commas, and the names that running
+ * loops have given.
+ */
 struct lists {
     char *copies[5];
     size_t count;
@@ -167,7 +170,7 @@ static int split(struct lists *lists, const char *what, const char *text, const 
     return count;
 }
 
-/* A stream's own name may have a comma. */
+/* A stream's own name may contain a comma, so text that names an existing stream is not split. */
 static int split_streams(struct lists *lists, const char *what, const char *text,
                          const char **names, int most, size_t *count, struct error *err)
 {
@@ -177,7 +180,9 @@ static int split_streams(struct lists *lists, const char *what, const char *text
     return found < 0 ? -1 : 0;
 }
 
-/* An item for each mirror, which is NULL where it is empty. With one mirror, nothing is cut. */
+/*
+ * Gives an item for each mirror, or NULL for an empty item. With one mirror the text is not split.
+ */
 static int split_for_mirrors(struct lists *lists, const char *flag, const char *text,
                              size_t mirrors, const char **items, struct error *err)
 {
@@ -224,7 +229,7 @@ static int describe_mirrors(const struct options *options, struct lists *lists,
     return 0;
 }
 
-/* Every stream of the measurement is then looked for beside the loop's. */
+/* Also makes the loop's directory the place where the measurement looks for all its streams. */
 static int find_loop(const char *operand, const char *directory, struct loop_address *address,
                      struct error *err)
 {

@@ -22,16 +22,19 @@ static char map_character(const struct choice *choice, struct map map, size_t le
     return seen[MARK_DEAD] ? 'X' : !seen[MARK_KEPT] ? '.' : seen[MARK_DROPPED] ? '+' : '#';
 }
 
-/* A character is twice as high as it is wide, so a small mask gets gaps and a large one half the
- * lines. */
+/*
+ * A character is twice as high as it is wide. To keep its proportions, a small mask is printed with
+ * spaces between its columns, and a large mask with half as many lines.
+ */
 static void print_map(const struct choice *choice)
 {
     size_t count = choice->mask.count;
     bool image = shape_is_image(choice->mask.shape);
     size_t width = image ? choice->mask.shape.size[0] : min_size(count, MAP_COLUMNS);
-    size_t height = divide_up(count, width), step = divide_up(max_size(width, height), MAP_COLUMNS);
+    size_t height = divide_up(count, width),
+           across = divide_up(max_size(width, height), MAP_COLUMNS);
     bool gaps = 2 * width <= MAP_COLUMNS;
-    struct map map = {width, step, image && !gaps ? 2 * step : step};
+    struct map map = {width, across, image && !gaps ? 2 * across : across};
     for (size_t top = 0; top < height; top += map.down) {
         for (size_t left = 0; left < width && top * width + left < count; left += map.across)
             printf("%s%c", gaps ? " " : "", map_character(choice, map, left, top));

@@ -33,7 +33,10 @@ void spectrum_print_summary(const struct inverse_settings *settings,
 
 void spectrum_print_plot(const struct spectrum *spectrum)
 {
-    /* Down to the weakest value, but no more than two decades below the weakest kept. */
+    /*
+     * The plot reaches down to the weakest value, but no more than two decades below the weakest
+     * value that is kept.
+     */
     double weakest = spectrum->values[spectrum->count - 1] / spectrum->values[0];
     double decades = floor(-log10(fmax(weakest, 0.01 / condition(spectrum)))) + 1;
     size_t width = min_size(spectrum->count, PLOT_WIDTH);

@@ -1,4 +1,4 @@
-/* The subcommands of `aortc stream` that only look. */
+/* The subcommands of `aortc stream` that show streams and change nothing. */
 #ifndef CLI_STREAM_SHOW_H
 #define CLI_STREAM_SHOW_H
 

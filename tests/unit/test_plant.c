@@ -42,7 +42,7 @@ static void delay_follows_the_convention(void **state)
         struct plant *plant = must_create(optics, &settings);
         float padded[40] = {0}, *made = padded + 8, frame[2];
         for (int t = 0; t < 30; t++) {
-            struct truth truth = plant_step(plant, (uint64_t)t, &made[t - 1], frame);
+            struct truth truth = plant_make_frame(plant, (uint64_t)t, &made[t - 1], frame);
             double y = 0.5 * sin(2 * M_PI * 7 * t / 100) + (1 - part) * made[t - whole] +
                        part * made[t - whole - 1];
             assert_below(relative_error(frame, (double[]){2 * (3 + y), 2 * (9 - 2 * y)}, 2), 1e-6);
@@ -65,7 +65,7 @@ static void noise_has_the_stated_variance(void **state)
     double squares[2] = {0}, cross = 0, lagged = 0, last = 0;
     for (uint64_t t = 0; t < FRAMES; t++) {
         float frame[2];
-        plant_step(plant, t, (float[]){0}, frame);
+        plant_make_frame(plant, t, (float[]){0}, frame);
         double a = (frame[0] - 130) / sqrt(16 + 30), b = (frame[1] - 190) / sqrt(16 + 90);
         squares[0] += a * a, squares[1] += b * b, cross += a * b, lagged += a * last, last = a;
     }
@@ -85,8 +85,8 @@ static void wind_carries_a_frozen_layer(void **state)
     struct weather weather = {1, 8, 25, atan2(3, 4) * 180 / M_PI};
     struct turbulence *turbulence = turbulence_create(&pupil, &weather, 3);
     float before[POINTS], after[POINTS];
-    turbulence_sample(turbulence, 1000, before);
-    turbulence_sample(turbulence, 1000.1, after);
+    turbulence_wavefront(turbulence, 1000, before);
+    turbulence_wavefront(turbulence, 1000.1, after);
     size_t shift = 3 * SIDE + 4;
     float piston = after[shift] - before[0];
     for (size_t i = 0; i + shift < POINTS; i++)
@@ -106,7 +106,7 @@ static void turbulence_has_the_set_rms_and_kolmogorov_slope(void **state)
     double power = 0, near = 0, far = 0;
     for (int t = 0; t < SAMPLES; t++) {
         float wavefront[POINTS];
-        turbulence_sample(turbulence, t * 0.37, wavefront);
+        turbulence_wavefront(turbulence, t * 0.37, wavefront);
         power += pupil_mean_product(&pupil, wavefront, wavefront) / SAMPLES;
         /* Second differences, which the largest eddies hardly touch, also go as distance^(5/3). */
         for (size_t i = 0; i + 8 < POINTS; i += SIDE) {

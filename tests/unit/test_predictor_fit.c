@@ -8,7 +8,7 @@ static struct mode_series empty_series(size_t modes, size_t length)
 {
     struct mode_series series = {0};
     struct error err;
-    assert_ok(array_create(&series.samples, shape_2d(modes, length), ELEMENT_F32, &err) == 0, err);
+    assert_ok(array_create(&series.vectors, shape_2d(modes, length), ELEMENT_F32, &err) == 0, err);
     return series;
 }
 
@@ -33,7 +33,7 @@ static void sinusoids_get_their_exact_filters_across_gaps(void **state)
     for (size_t t = 0; t < 400; t++) {
         series.frames[t] = t + 3 * (t / 50);
         for (size_t i = 0; i < 3; i++)
-            series.samples.f32[3 * t + i] = (float)sin(omega[i] * (double)series.frames[t]);
+            series.vectors.f32[3 * t + i] = (float)sin(omega[i] * (double)series.frames[t]);
     }
     double expected[6] = {0};
     for (size_t i = 0; i < 3; i += 2) {
@@ -59,8 +59,8 @@ static struct mode_series carried_noise(size_t length)
     struct mode_series series = empty_series(2, length);
     struct random random = {1};
     for (size_t t = 0; t < length; t++) {
-        series.samples.f32[2 * t] = (float)random_normal(&random);
-        series.samples.f32[2 * t + 1] = t < 3 ? 0 : series.samples.f32[2 * (t - 3)];
+        series.vectors.f32[2 * t] = (float)random_normal(&random);
+        series.vectors.f32[2 * t + 1] = t < 3 ? 0 : series.vectors.f32[2 * (t - 3)];
     }
     return series;
 }

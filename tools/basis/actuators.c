@@ -1,7 +1,7 @@
 /*
  * Each slave is the weighted mean of the masters and slaves among its eight neighbours. Solved for
- * all slaves at once, that is a membrane stretched from the masters. So a slave never leaves their
- * range, and one that they surround lies on their plane.
+ * all slaves at once, that is a membrane stretched from the masters. So a slave never leaves the
+ * masters' range, and a slave that is surrounded by masters on a plane lies on that plane.
  */
 #include "tools/basis/actuators.h"
 

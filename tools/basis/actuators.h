@@ -6,14 +6,15 @@
 
 struct actuators {
     struct points masters, slaves;
-    struct points used;  /* both */
+    struct points used;  /* the masters and the slaves together */
     struct array follow; /* float64 [slaves, masters]: takes the masters' commands to the slaves' */
 };
 
 /*
  * `mask` is a location. `slave` is NULL; or a distance, within which every place outside the mask
- * is a slave; or the location of a map of slaves. Those are taken out of the mask, unless the map
- * covers all of the mask and so shows the whole mirror. Free the result after a failure too.
+ * is a slave; or the location of a map of slaves. The map's slaves are taken out of the mask,
+ * unless the map covers all of the mask and so shows the whole mirror. Free the result after a
+ * failure too.
  */
 int actuators_load(struct actuators *actuators, const char *mask, const char *slave,
                    struct error *err);

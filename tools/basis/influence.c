@@ -6,7 +6,7 @@
 
 #include "lib/io/axes.h"
 
-/* Even at a coupling of 0.7, a Gaussian is below 1e-9 so many pitches from its peak. */
+/* At this many pitches from its peak a Gaussian is below 1e-9, even with a coupling of 0.7. */
 enum { GAUSSIAN_REACH = 8 };
 
 /* Where the surface of one actuator comes from. */
@@ -102,8 +102,8 @@ static int choose_pupil(struct points *points, const struct pokes *pokes, const 
     return result;
 }
 
-static void sample_kernel(struct block surfaces, const struct array *kernel,
-                          const struct points *pupil, const struct points *poked)
+static void surfaces_from_kernel(struct block surfaces, const struct array *kernel,
+                                 const struct points *pupil, const struct points *poked)
 {
     long width = (long)kernel->shape.size[0], height = (long)kernel->shape.size[1];
     for (size_t j = 0; j < surfaces.columns; j++) {
@@ -118,8 +118,9 @@ static void sample_kernel(struct block surfaces, const struct array *kernel,
 }
 
 /* The cube has a slice for each element of the mirror, or for each of `used`. */
-static int sample_cube(struct block surfaces, const struct array *cube, const struct points *pupil,
-                       const struct points *poked, struct selection used, struct error *err)
+static int surfaces_from_cube(struct block surfaces, const struct array *cube,
+                              const struct points *pupil, const struct points *poked,
+                              struct selection used, struct error *err)
 {
     size_t stored = dense_columns(cube);
     if (stored != used.total && stored != used.count)
@@ -142,16 +143,17 @@ static int sample_cube(struct block surfaces, const struct array *cube, const st
     return result;
 }
 
-static int sample(struct array *surfaces, const struct pokes *pokes, const struct points *pupil,
-                  const struct points *poked, const struct actuators *actuators, struct error *err)
+static int surfaces_of(struct array *surfaces, const struct pokes *pokes,
+                       const struct points *pupil, const struct points *poked,
+                       const struct actuators *actuators, struct error *err)
 {
     if (array_create(surfaces, shape_2d(pupil->kept.count, poked->kept.count), ELEMENT_F64, err) <
         0)
         return -1;
     if (pokes->cube)
-        return sample_cube(dense_block(surfaces), &pokes->stored, pupil, poked,
-                           actuators->used.kept, err);
-    sample_kernel(dense_block(surfaces), &pokes->stored, pupil, poked);
+        return surfaces_from_cube(dense_block(surfaces), &pokes->stored, pupil, poked,
+                                  actuators->used.kept, err);
+    surfaces_from_kernel(dense_block(surfaces), &pokes->stored, pupil, poked);
     return 0;
 }
 
@@ -159,13 +161,13 @@ static int make_surfaces(struct influence *influence, const struct pokes *pokes,
                          const struct actuators *actuators, struct error *err)
 {
     const struct points *pupil = &influence->pupil;
-    if (sample(&influence->surfaces, pokes, pupil, &actuators->masters, actuators, err) < 0)
+    if (surfaces_of(&influence->surfaces, pokes, pupil, &actuators->masters, actuators, err) < 0)
         return -1;
     size_t rows = pupil->kept.count, slaves = actuators->slaves.kept.count;
     if (slaves == 0)
         return 0;
     struct array of_slaves;
-    int result = sample(&of_slaves, pokes, pupil, &actuators->slaves, actuators, err);
+    int result = surfaces_of(&of_slaves, pokes, pupil, &actuators->slaves, actuators, err);
     if (result == 0)
         cblas_dgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, rows, actuators->masters.kept.count,
                     slaves, 1, of_slaves.f64, rows, actuators->follow.f64, slaves, 1,

@@ -13,7 +13,7 @@
 #include "lib/util/progress.h"
 #include "tools/inverse/lapack.h"
 
-/* So many columns of the pupil's covariance exist at a time. */
+/* The pupil's covariance is too large to store, so it is made this many columns at a time. */
 enum { BAND_COLUMNS = 256 };
 
 struct work {
@@ -35,16 +35,16 @@ struct work {
  */
 static double structure_function(double distance, double outer_scale)
 {
-    const double nu = 5.0 / 6, step = 0.4;
+    const double nu = 5.0 / 6, spacing = 0.4;
     double kolmogorov = 2 * pow(24.0 / 5 * tgamma(6.0 / 5), nu) * pow(distance, 2 * nu);
     if (outer_scale == 0 || distance == 0)
         return kolmogorov;
     double a = pow(M_PI * distance / outer_scale, 2), sum = 0;
-    for (int i = (int)((fmin(log(a), 0) - 30) / step); i * step < 4; i++) {
-        double t = exp(i * step);
-        sum -= exp(nu * i * step - t) * expm1(-a / t);
+    for (int i = (int)((fmin(log(a), 0) - 30) / spacing); i * spacing < 4; i++) {
+        double t = exp(i * spacing);
+        sum -= exp(nu * i * spacing - t) * expm1(-a / t);
     }
-    return kolmogorov * sum * step / (pow(a, nu) * tgamma(1 - nu) / nu);
+    return kolmogorov * sum * spacing / (pow(a, nu) * tgamma(1 - nu) / nu);
 }
 
 static int tabulate(struct work *work, double outer_scale, struct error *err)
@@ -110,7 +110,7 @@ static int orthonormalise_surfaces(struct work *work, struct array *surfaces, do
     return 0;
 }
 
-/* Both of these fill `matrix` and `piston`, and add up the pupil's covariance. */
+/* This function and the next each fill `matrix` and `piston`, and add up the pupil's covariance. */
 
 static int covariance_of_points(struct work *work, double *sum, struct error *err)
 {
@@ -149,8 +149,8 @@ static int covariance_of_surfaces(struct work *work, double *sum, struct error *
 }
 
 /*
- * Projects the lower triangle of `matrix` onto the shapes of mean 0, and returns how many there
- * are. That is all of them if the influence functions came without piston.
+ * Projects the lower triangle of `matrix` onto the shapes of mean 0, and returns how many
+ * independent shapes are left. None is lost if the influence functions came without piston.
  */
 static size_t remove_piston(struct work *work)
 {
@@ -182,7 +182,10 @@ static void align_pair(const struct points *masters, double *first, double *seco
     cblas_drot(masters->kept.count, first, 1, second, 1, cos(angle), sin(angle));
 }
 
-/* LAPACK's signs are arbitrary too. This is the sign of the last value above half the largest. */
+/*
+ * LAPACK gives each mode an arbitrary sign too. To fix that sign, this returns the sign of the
+ * mode's last value that is above half the largest.
+ */
 static double sign_of(const double *mode, size_t count)
 {
     double half = fabs(mode[cblas_idamax(count, mode, 1)]) / 2;
@@ -194,7 +197,7 @@ static double sign_of(const double *mode, size_t count)
 static int store(struct kl_basis *basis, struct work *work, const struct points *masters,
                  size_t modes, size_t available, struct error *err)
 {
-    /* One more is made, in case the last is the first of a pair. */
+    /* One mode more than is asked for is made, in case the last mode is the first of a pair. */
     size_t rows = masters->kept.count, made = min_size(modes + 1, available);
     if (array_create(&basis->variances, shape_1d(modes), ELEMENT_F64, err) < 0)
         return -1;

@@ -7,13 +7,14 @@
 #include "base/memory.h"
 #include "lib/util/progress.h"
 
-/* Terms are taken so many at a time, which turns most of the work into matrix products. */
+/* Terms are taken in batches of this size, which turns most of the work into matrix products. */
 enum { BATCH = 48 };
 
 /*
- * A term has an rms of about 1, and is skipped if less than this is new. A round pupil holds fewer
- * waves than its square, so many of them are nearly made by the others, and what is new in those
- * lies on the rim. They are used only when the better ones have run out.
+ * A term has an rms of about 1, and is skipped if less than this is left of it once the earlier
+ * modes are taken out. A round pupil holds fewer waves than its square does, so many waves are
+ * nearly sums of others, and what is left of them lies on the rim. Such waves are used only when
+ * the better ones have run out.
  */
 static const double LEAST_NEW = 1e-6, LEAST_NEW_OF_A_WAVE = 0.1;
 
@@ -30,7 +31,7 @@ struct work {
 
 static int list_polynomials(struct work *work, struct error *err)
 {
-    /* A grid cannot tell all polynomials apart, so more are needed than it has points. */
+    /* Some polynomials are alike on a grid, so more terms are needed than the grid has points. */
     work->term_count = 8 * work->points->kept.count + 1000;
     work->terms = calloc(work->term_count, sizeof *work->terms);
     if (!work->terms)
@@ -70,7 +71,10 @@ static int list_waves(struct work *work, struct error *err)
         return fail_memory(err);
     for (long x = 0; x <= width / 2; x++)
         for (long y = x ? -(height / 2) : 1; y <= height / 2; y++) {
-            /* From whole numbers, so that equal frequencies compare equal. */
+            /*
+             * The frequency is worked out from whole numbers, so that equal frequencies compare
+             * equal.
+             */
             double frequency = sqrt(pow((double)(x * height), 2) + pow((double)(y * width), 2)) /
                                (double)(width * height);
             work->terms[work->term_count++] = (struct term){0, x, y, false, frequency};
@@ -80,7 +84,9 @@ static int list_waves(struct work *work, struct error *err)
     return 0;
 }
 
-/* r^m times a Jacobi polynomial, by its recurrence. The sum of powers cancels from order 40 or so.
+/*
+ * r^m times a Jacobi polynomial, by its recurrence. The usual sum of powers would lose its digits
+ * to cancellation from order 40 or so.
  */
 static double radial_polynomial(long order, long azimuthal, double r)
 {
@@ -97,7 +103,7 @@ static double radial_polynomial(long order, long azimuthal, double r)
     return value;
 }
 
-static void sample_polynomial(const struct work *work, struct term term, double *values)
+static void evaluate_polynomial(const struct work *work, struct term term, double *values)
 {
     long order = 0;
     while ((order + 1) * (order + 2) / 2 < term.noll)
@@ -112,7 +118,7 @@ static void sample_polynomial(const struct work *work, struct term term, double 
     }
 }
 
-static void sample_wave(const struct work *work, struct term term, double *values)
+static void evaluate_wave(const struct work *work, struct term term, double *values)
 {
     struct extent extent = work->extent;
     for (size_t i = 0; i < work->points->kept.count; i++) {
@@ -152,7 +158,8 @@ static void take_batch(struct work *work, const struct term *terms, size_t count
     struct block batch = dense_block(&work->batch), modes = dense_block(&work->basis->commands);
     batch.columns = count;
     for (size_t j = 0; j < count; j++)
-        (terms[j].noll ? sample_polynomial : sample_wave)(work, terms[j], dense_column(batch, j));
+        (terms[j].noll ? evaluate_polynomial : evaluate_wave)(work, terms[j],
+                                                              dense_column(batch, j));
     remove_modes(work, 0, batch);
     size_t first = work->done, rows = batch.rows;
     for (size_t j = 0; j < count && work->done < modes.columns; j++) {

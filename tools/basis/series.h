@@ -19,7 +19,7 @@ struct term {
 struct series_basis {
     struct array commands; /* float64 [points, modes], of rms 1 */
     struct term *terms;    /* of each mode; release them with free() */
-    size_t skipped;        /* terms that the modes before them already made */
+    size_t skipped;        /* terms that added nothing to the modes before them */
 };
 
 /* `modes` must be below the number of points. Free the result after a failure too. */

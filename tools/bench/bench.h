@@ -14,7 +14,7 @@ struct bench_request {
     const char *name;
     const char *config; /* a settings file, or NULL for a made-up loop of the sizes below */
     size_t inputs, outputs;
-    size_t cameras;      /* that share the inputs; 0 for one */
+    size_t cameras;      /* cameras that share the inputs; 0 means 1 */
     size_t actuators;    /* if not 0, `control` and `project` follow */
     size_t slices;       /* 0: as the settings say */
     bool calibrate;      /* uint16 frames with dark, mask, normalisation and reference */
@@ -33,7 +33,7 @@ struct bench_request {
 struct bench_trial {
     bool baseline;
     size_t slices;      /* 0 on whole frames */
-    size_t other_loops; /* that ran in the same daemon */
+    size_t other_loops; /* loops that ran in the same daemon */
     enum precision precision;
     enum input_wait wait;
     char devices[512], engine[16];
@@ -41,7 +41,7 @@ struct bench_trial {
     size_t missed;
     double error; /* the worst of any output against float64 */
     double start_s, peak_bytes;
-    double cores; /* that the daemon kept busy, on average */
+    double cores; /* cores that the daemon kept busy, on average */
     uint64_t recorded, dropped;
 };
 
@@ -49,7 +49,7 @@ struct bench_trial {
 struct bench_floor {
     const char *openblas_kernels; /* the processor that OpenBLAS takes this one for, or NULL */
     double wake_up, echo, bytes_per_second;
-    double matrix_read;     /* the float32 matrices at that speed */
+    double matrix_read;     /* to read the float32 matrices at that speed */
     double bare_baseline;   /* cuBLAS with its copies, or OpenBLAS, called directly */
     double bare_product[2]; /* our CPU multiply called directly, for each precision */
     double round_trip;      /* of a frame and its rows through UCX, to the slowest worker */

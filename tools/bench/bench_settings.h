@@ -13,7 +13,7 @@ int bench_settings_make_folder(const struct bench_request *request, char folder[
 struct settings *bench_settings_create(const struct bench_request *request, const char *folder,
                                        struct stream_format cameras[SENSORS_MAX],
                                        struct error *err);
-/* Gives every camera so many even slices, or with 0 whole frames. */
+/* Gives every camera that number of even slices. With 0, the cameras publish whole frames. */
 int bench_settings_slice(struct settings *settings, size_t slices, struct error *err);
 
 #endif

@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 
-/* From the top down, since the first processors serve most interrupts. */
+/*
+ * Takes processors from the highest number down, since the first processors serve most interrupts.
+ */
 static int take_highest(cpu_set_t *free_cpus)
 {
     for (int cpu = CPU_SETSIZE - 1; cpu >= 0; cpu--) {

@@ -30,7 +30,7 @@ pid_t child_fork(struct error *err)
     return pid;
 }
 
-/* It fills in argv[0]. */
+/* Starts the daemon. The caller leaves argv[0] for this function to fill in. */
 static pid_t spawn(char **argv, const char *log_path, const char *baseline, struct error *err)
 {
     char self[PATH_MAX], program[PATH_MAX];

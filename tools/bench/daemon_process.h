@@ -7,17 +7,17 @@
 #include "tools/bench/bench.h"
 
 /*
- * Returns its pid once it is ready, with those loops closed that have a controller, or -1.
- * `baseline` is the value of its BASELINE_VARIABLE, or NULL.
+ * Returns the daemon's pid, or -1. The daemon is then ready, and each loop that has a controller is
+ * closed. `baseline` is the value of the daemon's BASELINE_VARIABLE, or NULL.
  */
 pid_t daemon_process_start(const struct settings *const *loops, size_t count, const char *baseline,
                            struct error *err);
-/* The processor time that all its threads have used. */
+/* The processor time that all the daemon's threads have used. */
 int64_t daemon_process_cpu_ns(pid_t pid);
-/* Notes its devices and its memory. */
+/* Notes which devices and how much memory the daemon uses. */
 void daemon_process_describe(pid_t pid, const struct settings *settings, struct bench_trial *trial);
 void daemon_process_stop(pid_t pid);
-/* Once it has stopped. */
+/* Notes what the daemon recorded. Call this once the daemon has stopped. */
 void daemon_process_note_recording(const struct settings *settings, struct bench_trial *trial);
 
 /* fork(), with a child that dies with this process. */

@@ -11,7 +11,10 @@ int floor_measure(const struct device_pool *pool, size_t multiplies, int card, u
                   const struct cpu_assignment *assignment, int64_t period_ns,
                   struct bench_floor *floor, struct error *err);
 
-/* In its place for a loop with workers, whose processors and cards cannot be probed from here. */
+/*
+ * Takes the place of floor_measure for a loop with workers, whose processors and cards cannot be
+ * probed from this host.
+ */
 int floor_measure_links(const struct device_pool *pool, size_t multiplies,
                         const struct cpu_assignment *assignment, int64_t period_ns,
                         struct bench_floor *floor, struct error *err);

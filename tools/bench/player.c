@@ -52,7 +52,10 @@ static int64_t send_slice(const struct player *player, size_t index, uint64_t co
 static size_t next_camera(const struct player *player, const size_t *sent)
 {
     const size_t none = player->workload->camera_count;
-    /* The last frame is timed, so it must be one that the loop waits for. */
+    /*
+     * Latency is timed from the frame that is sent last, so the loop must be waiting for that
+     * frame. Cameras that the loop does not wait for therefore go first.
+     */
     for (size_t c = 0; c < none; c++)
         if (!sent[c] && player->workload->generation->sensors[c].input->sync == INPUT_SYNC_LATEST)
             return c;

@@ -13,14 +13,14 @@ struct player {
     struct writer *writers[SENSORS_MAX];
 };
 
-/* Once the fields above `writers` are set. Close it even after a failure. */
+/* Set the fields above `writers` first. Close the player even after a failure. */
 int player_open(struct player *player, struct error *err);
 void player_close(struct player *player);
 
 /*
  * Publishes frame `count` of every camera, with the slices spread as slice_delay_ns says from
- * *start_ns on. If it is held up it moves *start_ns, since a camera would not catch up in a burst.
- * Returns when the last pixels were in place and it went to publish them.
+ * *start_ns on. A player that is held up moves *start_ns, since a camera would not catch up in a
+ * burst. Returns the time at which the last pixels were in place, just before they were published.
  */
 int64_t player_send(const struct player *player, uint64_t count, int64_t *start_ns,
                     int64_t period_ns);

@@ -9,7 +9,10 @@ const char *bench_wait_name(enum input_wait wait)
     return wait == INPUT_WAIT_SPIN ? "spin" : wait == INPUT_WAIT_AUTO ? "auto" : "semaphore";
 }
 
-/* Against the baseline on whole frames. Where no trial is one, that is a bare call of OpenBLAS. */
+/*
+ * The speed-up over the baseline on whole frames. If no trial is a baseline, a bare call of
+ * OpenBLAS stands in.
+ */
 static double speed_up(const struct bench_result *result, const struct bench_trial *trial)
 {
     const struct bench_trial *first = result->trials;
@@ -18,7 +21,7 @@ static double speed_up(const struct bench_result *result, const struct bench_tri
     return first->wait == trial->wait ? first->latency_us.p50 / trial->latency_us.p50 : NAN;
 }
 
-/* The same against cuBLAS slice by slice, which is the second trial if there is one. */
+/* The speed-up over cuBLAS slice by slice. If that baseline ran, it is the second trial. */
 static double sliced_speed_up(const struct bench_result *result, const struct bench_trial *trial)
 {
     const struct bench_trial *second = result->trials + 1;

@@ -148,7 +148,7 @@ static void play(const struct run *run, const struct pace *pace)
     prctl(PR_SET_TIMERSLACK, 1); /* where it sleeps between slices */
     int64_t start = clock_now_ns() + 10 * NS_PER_MS;
     for (size_t i = 0; i < run->total; i++, start += period_ns) {
-        if (pace->in_step)
+        if (pace->aligned)
             start = (int64_t)round_up((size_t)start, (size_t)period_ns);
         run->sent_ns[i] = player_send(&run->player, run->first_count + i, &start, period_ns);
     }

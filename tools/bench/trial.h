@@ -6,12 +6,13 @@
 #include "tools/bench/workload.h"
 
 /*
- * Where either is 0, the trial chooses it from how fast the loop turns out to be, and fills it in.
+ * If the number of frames or the period is 0, the trial chooses it from how fast the loop turns out
+ * to be, and fills it in.
  */
 struct pace {
     size_t frames;
     int64_t period_ns;
-    bool in_step; /* frames start at whole periods of the clock, as other loops' do */
+    bool aligned; /* frames start at whole periods of the clock, as other loops' do */
 };
 
 int trial_run(const struct workload *workload, const struct settings *settings,

@@ -8,7 +8,10 @@
 #include "shm/slice_map.h"
 #include "tools/bench/bench.h"
 
-/* Frames that are played in turn. A prime, so that no ring or pair of slots keeps step with it. */
+/*
+ * How many frames are played in turn. The number is prime, so that a stale frame from a ring or a
+ * pair of slots does not pass for the right one.
+ */
 enum { WORKLOAD_FRAMES = 7 };
 
 #define WORKLOAD_LOOP "bench"

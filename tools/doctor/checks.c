@@ -118,7 +118,7 @@ cpu_set_t cpus_without(const cpu_set_t *cpus, const cpu_set_t *others)
     return result;
 }
 
-/* Paths and the host's own words go to a terminal. */
+/* Paths and text from the host's files are printed on a terminal, so control characters must go. */
 static void make_printable(char *text)
 {
     for (; *text; text++)

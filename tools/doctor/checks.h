@@ -15,10 +15,13 @@ struct checks {
     const struct host *host;
     struct findings *findings;
     cpu_set_t cpus; /* the loop's: realtime.cpus, or else the isolated ones, or else all */
-    bool pinned;    /* they are not simply all */
+    bool pinned;    /* `cpus` was chosen, and is not just all the processors */
 };
 
-/* Returned by value, so that it can be used within a call. Empty if the file cannot be read. */
+/*
+ * A line of a file, which is empty if the file cannot be read. It is returned by value, so that it
+ * can be an argument of another call.
+ */
 struct line {
     char text[256];
 };

@@ -28,10 +28,10 @@ struct findings {
 
 struct host {
     const char *root;                /* where /sys, /proc and the streams are; "" for this host */
-    const struct settings *settings; /* of the loop to judge it for, or NULL for any */
+    const struct settings *settings; /* of the loop to judge the host for; NULL for any loop */
     const struct card *cards;
     size_t card_count;    /* up to DEVICES_MAX */
-    const char *no_cards; /* why CUDA gives none */
+    const char *no_cards; /* why CUDA finds no card */
 };
 
 void doctor_examine(const struct host *host, struct findings *findings);

@@ -152,7 +152,7 @@ static void check_governor(struct checks *checks)
 /* The longest that `cpu` may take to wake, in µs; -1 if it lists no idle states. */
 static long wake_up_us(const struct checks *checks, int cpu)
 {
-    /* Here "0" allows any latency, and "n/a" none. */
+    /* In this file of the kernel's, "0" allows any latency, and "n/a" allows none. */
     struct line bound =
         checks_read(checks, CPU_FOLDER "/cpu%d/power/pm_qos_resume_latency_us", cpu);
     long allowed = strtol(bound.text, NULL, 10), longest = -1;
@@ -171,7 +171,7 @@ static long wake_up_us(const struct checks *checks, int cpu)
     }
 }
 
-/* It may sleep on any sensor that it waits for. */
+/* A loop may sleep on any sensor that it waits for, so all such sensors must be set to spin. */
 static bool always_spins(const struct settings *settings)
 {
     bool all = true;

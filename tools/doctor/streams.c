@@ -42,7 +42,7 @@ static struct line file_system_of(const struct checks *checks, const char *path)
     return type;
 }
 
-/* `real` has the root before it, and no links. */
+/* `real` is a path that begins with the host's root, and has its links resolved. */
 static const char *without_root(const struct checks *checks, const char *real)
 {
     return real + (is_within(real, checks->host->root) ? strlen(checks->host->root) : 0);
@@ -93,7 +93,10 @@ static void check_links(struct checks *checks, const char *directory, const char
         checks_note(checks, check, FINDING_OK, "other users' links can be followed");
         return;
     }
-    /* Only root may read it on older kernels, and distributions switch it on. */
+    /*
+     * On older kernels only root may read fs.protected_symlinks. Distributions switch it on, so it
+     * is taken to be on if it cannot be read.
+     */
     struct stream_name link = find_protected_link(real);
     checks_note(checks, check, FINDING_WARNING,
                 "%s has mode 1777, where fs.protected_symlinks%s lets only its owner follow a "

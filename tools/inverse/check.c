@@ -12,7 +12,7 @@
 #include "tools/inverse/lapack.h"
 #include "tools/inverse/linalg_device.h"
 
-/* R becomes that of the kept part of B. */
+/* The buffers. R is later changed into the R factor of the kept part of B. */
 enum { Q, Y, TALL, R, Z, LEFT, RIGHT, SCRATCH, SIGMA, BUFFERS };
 
 struct check {

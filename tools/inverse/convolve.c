@@ -7,7 +7,7 @@
 
 struct axis {
     size_t points, taps, pixels;
-    ptrdiff_t *pixel; /* that each tap of each point falls on, or -1 */
+    ptrdiff_t *pixel; /* the pixel that each tap of each point falls on, or -1 */
 };
 
 struct stencil {
@@ -45,7 +45,10 @@ static int map_axis(struct axis *axis, const struct convolution *convolution, st
     ptrdiff_t start = (stride - taps - modulo(stride - taps, 2)) / 2;
     for (ptrdiff_t point = 0; point < (ptrdiff_t)axis->points; point++)
         for (ptrdiff_t tap = 0; tap < taps; tap++) {
-            /* A convolution reads its kernel backwards; a poke leaves it as it is. */
+            /*
+             * A convolution reads its kernel backwards, while a poke adds its kernel the right way
+             * round.
+             */
             ptrdiff_t along = convolution->side == CONVOLVE_SENSOR ? taps - 1 - tap : tap;
             axis->pixel[point * taps + tap] = apply_edge(
                 point * stride + start + along, (ptrdiff_t)axis->pixels, convolution->edge);

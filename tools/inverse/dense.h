@@ -43,11 +43,11 @@ int dense_load_finite(struct array *array, const char *location, enum element_ty
 /* The same, with an index map turned into 0 and 1. */
 int dense_load_mask_as(struct array *mask, const char *location, enum element_type type,
                        struct error *err);
-/* Points `*use` at `mask`, loaded so, or makes it NULL if `location` is. */
+/* Loads `mask` in that way and points `*use` at it. If `location` is NULL, `*use` becomes NULL. */
 int dense_load_mask(struct array *mask, const char *location, const struct array **use,
                     struct error *err);
 
-/* For a flag that takes a number or an array: whether `text` is the former. */
+/* For a flag that takes a number or an array: whether `text` is a number. */
 bool dense_is_number(const char *text, double *number);
 
 /* Warns if the slices of two matrices, whose rows are paired, are images with swapped axes. */

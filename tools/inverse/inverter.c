@@ -23,10 +23,10 @@ struct inverter {
     struct linalg_device linalg;
     struct selection sensors, actuators;
     bool wide;
-    double scale; /* B was multiplied by it */
+    double scale; /* the factor that B was multiplied by */
     struct buffer basis, left, right, core;
     struct buffer targets, projected, solved;
-    double *values, *weights; /* the second holds the working precision */
+    double *values, *weights; /* `weights` is stored in the working precision */
     struct spectrum spectrum;
 };
 
@@ -81,7 +81,7 @@ void inverter_close(struct inverter *inverter)
     free(inverter);
 }
 
-/* Of the singular values that matter, the least over the largest. It needs the spectrum. */
+/* The least singular value that matters, over the largest. The spectrum must be known. */
 static double weakest_needed(const struct inverter *inverter)
 {
     return fmax(inverter->settings.cutoff, inverter->settings.noise / inverter->values[0]);
@@ -122,7 +122,10 @@ static int prepare(struct inverter *inverter, const struct array *a, struct erro
     inverter->values = values;
     inverter->weights = values + n;
     inverter->wide = rows < columns;
-    /* How far the noise lies below the largest value is not known yet, so the fastest is tried. */
+    /*
+     * How far the noise lies below the largest singular value is not known yet, so the fastest
+     * method is tried first.
+     */
     enum inverse_method method =
         choose_method(inverter, settings->noise > 0 ? 1 : settings->cutoff);
     inverter->spectrum = (struct spectrum){method, rows, columns, .count = n, .values = values};
@@ -151,7 +154,10 @@ static int read_spectrum(struct inverter *inverter, struct error *err)
         double value = real_get(inverter->weights, settings->single, i);
         values[i] = spectrum->method == INVERSE_EIGEN ? sqrt(fmax(-value, 0)) : fmax(value, 0);
         values[i] /= inverter->scale;
-        /* The noise damps a value that rounding has made 0, so that need not be dropped. */
+        /*
+         * Rounding may have made a singular value 0. The noise damps such a value, so it is raised
+         * a little and need not be dropped.
+         */
         if (settings->noise > 0)
             values[i] = fmax(values[i], DBL_EPSILON * values[0]);
         spectrum->kept += values[i] > settings->cutoff * values[0];

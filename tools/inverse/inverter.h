@@ -40,12 +40,16 @@ struct inverter *inverter_open(const struct inverse_settings *settings, struct e
 void inverter_close(struct inverter *inverter);
 
 /*
- * Takes its own copy of `a`. Refuses one that is all zero, or not finite where the masks keep it.
+ * Takes its own copy of `a`. Refuses a matrix that is all zero, or that is not finite where the
+ * masks keep it.
  */
 const struct spectrum *inverter_decompose(struct inverter *inverter, const struct array *a,
                                           struct error *err);
 
-/* These follow a decomposition, in any order, and fill the caller's arrays. What is masked is 0. */
+/*
+ * The functions below follow a decomposition, in any order, and fill the caller's arrays. Elements
+ * that are masked become 0.
+ */
 
 /* The transpose of A⁺, so of A's size. It may overwrite A. */
 int inverter_inverse(struct inverter *inverter, struct array *inverse, struct error *err);

@@ -10,14 +10,14 @@
 #include "shm/named_stream.h"
 #include "tools/inverse/whitening.h"
 
-enum { STEP_READ, STEP_DECOMPOSE, STEP_INVERT, STEP_WRITE, STEPS };
+enum { PHASE_READ, PHASE_DECOMPOSE, PHASE_INVERT, PHASE_WRITE, PHASES };
 
 struct inverse_job {
     const struct inverse_request *request;
     struct inverter *inverter;
     struct array sensor_mask, actuator_mask;
-    struct whitening
-        *whitening;      /* or NULL. With it, the masks are its own and not the inverter's */
+    /* Or NULL. If there is a whitening, it applies the masks, and the inverter has none. */
+    struct whitening *whitening;
     struct array matrix; /* the response, and then its inverse */
     struct array targets, solution, values, vectors;
     struct named_stream response; /* unused if the response is a file */
@@ -92,7 +92,7 @@ void inverse_job_close(struct inverse_job *job)
     free(job);
 }
 
-/* Keeps the memory that `array` has if that fits. */
+/* Reuses the memory of `array` if it has the right size. */
 static int reserve(struct array *array, struct shape shape, enum element_type type,
                    struct error *err)
 {
@@ -235,7 +235,10 @@ static int write_results(const struct inverse_job *job, const struct spectrum *s
          .comment = "of the modes kept"},
     };
     struct array_saving saving = {.keywords = keywords, .keyword_count = COUNT_OF(keywords)};
-    /* The main result goes last: whoever waits for it finds the others in place. */
+    /*
+     * The main result is saved last, so that a program that waits for it finds the other results in
+     * place.
+     */
     if ((request->singular_values &&
          array_save(&job->values, request->singular_values, &saving, err) < 0) ||
         (request->right_vectors &&
@@ -245,27 +248,27 @@ static int write_results(const struct inverse_job *job, const struct spectrum *s
                       err);
 }
 
-static int run_steps(struct inverse_job *job, struct inverse_outcome *outcome, struct error *err)
+static int run_phases(struct inverse_job *job, struct inverse_outcome *outcome, struct error *err)
 {
-    progress_show("reading", STEP_READ, STEPS);
+    progress_show("reading", PHASE_READ, PHASES);
     if (read_inputs(job, err) < 0)
         return -1;
-    progress_show("decomposing", STEP_DECOMPOSE, STEPS);
+    progress_show("decomposing", PHASE_DECOMPOSE, PHASES);
     int64_t start = clock_now_ns();
     outcome->spectrum = decompose(job, err);
     if (!outcome->spectrum)
         return -1;
-    progress_show("inverting", STEP_INVERT, STEPS);
+    progress_show("inverting", PHASE_INVERT, PHASES);
     if (compute_results(job, outcome->spectrum, err) < 0)
         return -1;
     outcome->seconds = (double)(clock_now_ns() - start) / NS_PER_S;
-    progress_show("writing", STEP_WRITE, STEPS);
+    progress_show("writing", PHASE_WRITE, PHASES);
     return write_results(job, outcome->spectrum, err);
 }
 
 int inverse_job_run(struct inverse_job *job, struct inverse_outcome *outcome, struct error *err)
 {
-    int result = run_steps(job, outcome, err);
+    int result = run_phases(job, outcome, err);
     progress_clear();
     return result;
 }

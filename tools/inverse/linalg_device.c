@@ -9,9 +9,15 @@
 #include "tools/cuda/module.h"
 #include "tools/inverse/lapack.h"
 
-/* Enough for gemm to run at full speed and for threads to pay, and small beside a large matrix. */
+/*
+ * The staging block is large enough for gemm to run at full speed and for threads to pay off, and
+ * yet small beside a large matrix.
+ */
 enum { STAGING_ELEMENTS = 4 << 20, STAGING_ROWS_MIN = 512, STAGING_ROWS_MAX = 65536 };
-/* Matrices whose largest value is within 2 to this power of 1 are safe to square as they are. */
+/*
+ * A matrix is safe to square without scaling if its largest value lies between 2^−SAFE_EXPONENT and
+ * 2^SAFE_EXPONENT.
+ */
 enum { SAFE_EXPONENT = 20 };
 
 int linalg_device_open(struct linalg_device *linalg, struct device_id device, bool single,

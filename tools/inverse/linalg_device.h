@@ -24,7 +24,7 @@ struct linalg_device {
 
 int linalg_device_open(struct linalg_device *linalg, struct device_id device, bool single,
                        struct error *err);
-/* Release its buffers first. Harmless after a failure to open. */
+/* Release the device's buffers first. The call is harmless after a failure to open. */
 void linalg_device_close(struct linalg_device *linalg);
 
 /* Gives `buffer` a shape, allocating only if it has to grow. Its values are undefined. */

@@ -11,7 +11,7 @@
 struct collection {
     struct mode_series *series;
     size_t modes, count, capacity;
-    const char *column; /* of the last sample */
+    const char *column; /* that the last vector came from */
     uint64_t skew;      /* added to frame numbers, to make gaps */
 };
 
@@ -32,11 +32,11 @@ static int grow(struct collection *collection, struct error *err)
     if (!frames)
         return fail_memory(err);
     series->frames = frames;
-    float *samples =
-        reallocarray(series->samples.f32, capacity, collection->modes * sizeof *samples);
-    if (!samples)
+    float *vectors =
+        reallocarray(series->vectors.f32, capacity, collection->modes * sizeof *vectors);
+    if (!vectors)
         return fail_memory(err);
-    series->samples.f32 = samples;
+    series->vectors.f32 = vectors;
     collection->capacity = capacity;
     return 0;
 }
@@ -60,11 +60,14 @@ static int append(struct collection *collection, const struct telemetry_record *
     if (collection->count == collection->capacity && grow(collection, err) < 0)
         return -1;
     struct mode_series *series = collection->series;
-    /* The two columns differ by the command that the mirror held, so no run may span both. */
+    /*
+     * The two columns differ by the command that the mirror held. So a change of column makes a gap
+     * in the frame numbers, and no run of frames spans both columns.
+     */
     collection->skew += column != collection->column;
     collection->column = column;
     series->frames[collection->count] = (uint64_t)record->fields[FIELD_FRAME] + collection->skew;
-    memcpy(series->samples.f32 + collection->count++ * modes, values, modes * sizeof(float));
+    memcpy(series->vectors.f32 + collection->count++ * modes, values, modes * sizeof(float));
     return 0;
 }
 
@@ -87,21 +90,21 @@ static int load_recording(struct mode_series *series, const char *path, struct e
     if (collection.count == 0)
         return fail_input(err, "%s has no open-loop modes; add \"open_loop\" to record.stages",
                           path);
-    struct array *samples = &series->samples;
-    samples->shape = shape_2d(collection.modes, collection.count);
-    samples->count = shape_count(samples->shape);
-    samples->type = samples->source_type = ELEMENT_F32;
-    return array_first_nonfinite(samples) == samples->count
+    struct array *vectors = &series->vectors;
+    vectors->shape = shape_2d(collection.modes, collection.count);
+    vectors->count = shape_count(vectors->shape);
+    vectors->type = vectors->source_type = ELEMENT_F32;
+    return array_first_nonfinite(vectors) == vectors->count
                ? 0
                : fail_input(err, "%s holds modes that are not finite", path);
 }
 
 static int load_array(struct mode_series *series, const char *location, struct error *err)
 {
-    if (dense_load_finite(&series->samples, location, ELEMENT_F32, err) < 0)
+    if (dense_load_finite(&series->vectors, location, ELEMENT_F32, err) < 0)
         return -1;
-    if (series->samples.shape.axes == 1)
-        series->samples.shape = shape_2d(1, series->samples.count);
+    if (series->vectors.shape.axes == 1)
+        series->vectors.shape = shape_2d(1, series->vectors.count);
     return 0;
 }
 
@@ -117,7 +120,7 @@ int mode_series_load(struct mode_series *series, const char *location, struct er
 
 void mode_series_free(struct mode_series *series)
 {
-    array_free(&series->samples);
+    array_free(&series->vectors);
     free(series->frames);
     series->frames = NULL;
 }

@@ -9,7 +9,10 @@
 
 /* Strided rows are moved in tiles of this many, so that a transposition uses whole cache lines. */
 enum { TILE_ROWS = 64 };
-/* One core moves a matrix more slowly than a card inverts it; a few saturate the memory. */
+/*
+ * One core moves a matrix more slowly than a card inverts it, so several threads share the work. A
+ * few are enough to saturate the memory.
+ */
 enum { THREADS_MAX = 8, THREAD_ELEMENTS_MIN = 1 << 18 };
 
 /* One thread's columns of a block, on their way from or to an array. */
@@ -68,9 +71,9 @@ struct placement placement_of(const struct array *array, struct selection rows,
                       : (struct placement){array, rows, columns, 1, rows.total};
 }
 
-static inline size_t offset(struct selection selection, size_t step, size_t i)
+static inline size_t offset(struct selection selection, size_t stride, size_t i)
 {
-    return selection_at(selection, i) * step;
+    return selection_at(selection, i) * stride;
 }
 
 /* Inlined so that each combination of the flags gets a loop without tests. */
@@ -80,13 +83,13 @@ __attribute__((always_inline)) static inline double move(struct share share, boo
     struct placement at = share.at;
     struct block block = share.block;
     void *values = at.array->data;
-    size_t tile = at.row_step == 1 ? block.rows : TILE_ROWS;
+    size_t tile = at.row_stride == 1 ? block.rows : TILE_ROWS;
     double largest = 0;
     for (size_t top = 0; top < block.rows; top += tile)
         for (size_t j = share.first_column; j < share.end_column; j++) {
-            size_t column = offset(at.columns, at.column_step, j);
+            size_t column = offset(at.columns, at.column_stride, j);
             for (size_t i = top, end = min_size(top + tile, block.rows); i < end; i++) {
-                size_t there = column + offset(at.rows, at.row_step, share.first_row + i);
+                size_t there = column + offset(at.rows, at.row_stride, share.first_row + i);
                 size_t here = j * block.stride + i;
                 double value = gather ? real_get(values, array_single, there)
                                       : real_get(block.data, single, here);
@@ -115,7 +118,7 @@ static void *move_share(void *argument)
     return NULL;
 }
 
-/* It takes no more threads than BLAS does, so that one setting limits both. */
+/* Takes no more threads than BLAS does, so that one setting limits both. */
 static double move_on_threads(struct share whole)
 {
     size_t columns = whole.block.columns, count = whole.block.rows * columns / THREAD_ELEMENTS_MIN;
@@ -159,8 +162,8 @@ int placement_refuse_nonfinite(const struct placement *placement, struct error *
     const struct array *array = placement->array;
     for (size_t j = 0; j < placement->columns.count; j++)
         for (size_t i = 0; i < placement->rows.count; i++) {
-            size_t at = offset(placement->columns, placement->column_step, j) +
-                        offset(placement->rows, placement->row_step, i);
+            size_t at = offset(placement->columns, placement->column_stride, j) +
+                        offset(placement->rows, placement->row_stride, i);
             if (!isfinite(real_get(array->data, dense_is_single(array), at)))
                 return fail_input(err, "element %zu of slice %zu is not finite; mend it or mask it",
                                   at % dense_rows(array), at / dense_rows(array));

@@ -33,7 +33,7 @@ static inline size_t selection_at(struct selection selection, size_t i)
 struct placement {
     const struct array *array;
     struct selection rows, columns;
-    size_t row_step, column_step;
+    size_t row_stride, column_stride;
 };
 
 /* `rows` and `columns` are those of the array; the block is its transpose if `transposed`. */
@@ -46,7 +46,7 @@ struct placement placement_of(const struct array *array, struct selection rows,
  */
 double placement_gather(const struct placement *placement, size_t first, struct block block,
                         bool single, double scale);
-/* The other way. Returns the largest magnitude that `block` held. */
+/* The reverse of placement_gather. Returns the largest magnitude that `block` held. */
 double placement_scatter(const struct placement *placement, size_t first, struct block block,
                          bool single, double scale);
 

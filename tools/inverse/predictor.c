@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "lib/util/progress.h"
 
-/* The samples that a prediction can be made from and compared with. */
+/* The times at which a prediction can be made, and then compared with what followed. */
 struct times {
     size_t *at;
     size_t count;
@@ -16,7 +16,7 @@ struct times {
 
 struct fit {
     const struct predictor_settings *settings;
-    const float *samples;
+    const float *vectors;
     size_t modes;
     size_t group; /* how many modes are fitted together: all, or 1 */
     struct times fitted, tested;
@@ -47,7 +47,7 @@ static int find_times(struct times *times, const struct mode_series *series, siz
 
 static int split_times(struct fit *fit, const struct mode_series *series, struct error *err)
 {
-    size_t length = dense_columns(&series->samples), unknowns = fit->group * fit->settings->order;
+    size_t length = dense_columns(&series->vectors), unknowns = fit->group * fit->settings->order;
     size_t split = length - (size_t)round(fit->settings->holdout * (double)length);
     if (find_times(&fit->fitted, series, 0, split, fit->settings, err) < 0 ||
         find_times(&fit->tested, series, split, length, fit->settings, err) < 0)
@@ -64,12 +64,13 @@ static int split_times(struct fit *fit, const struct mode_series *series, struct
 static double future_of(const struct fit *fit, size_t t, size_t mode)
 {
     double whole = floor(fit->settings->horizon), fraction = fit->settings->horizon - whole;
-    const float *before = fit->samples + (t + (size_t)whole) * fit->modes + mode;
+    const float *before = fit->vectors + (t + (size_t)whole) * fit->modes + mode;
     return fraction > 0 ? (1 - fraction) * before[0] + fraction * before[fit->modes] : before[0];
 }
 
 /*
- * Fills `history` and `future` for the group that begins at `first`. Whether any history is not 0.
+ * Fills `history` and `future` for the group that begins at `first`. Returns whether any of the
+ * history is not 0.
  */
 static bool tabulate(struct fit *fit, size_t first, struct times times)
 {
@@ -78,7 +79,7 @@ static bool tabulate(struct fit *fit, size_t first, struct times times)
         size_t lag = column / fit->group, mode = first + column % fit->group;
         float *values = fit->history.f32 + column * times.count;
         for (size_t row = 0; row < times.count; row++) {
-            values[row] = fit->samples[(times.at[row] - lag) * fit->modes + mode];
+            values[row] = fit->vectors[(times.at[row] - lag) * fit->modes + mode];
             moves |= values[row] != 0;
         }
     }
@@ -89,7 +90,7 @@ static bool tabulate(struct fit *fit, size_t first, struct times times)
     return moves;
 }
 
-/* Makes room for tables of so many times. */
+/* Makes room in the tables for the given number of times. */
 static int size_tables(struct fit *fit, size_t rows, struct error *err)
 {
     array_free(&fit->history);
@@ -107,7 +108,7 @@ static struct array group_filter(const struct fit *fit, const struct array *filt
                           .f32 = filter->f32 + first * length};
 }
 
-/* Uses up `future`. The first columns of the history are the newest samples. */
+/* Overwrites `future`. The first columns of the history are the newest vectors. */
 static void add_errors(struct fit *fit, const struct array *filter, struct squares *squares)
 {
     float *future = fit->future.f32;
@@ -187,8 +188,8 @@ int predictor_fit(struct array *filter, const struct mode_series *series,
                   const struct predictor_settings *settings, struct predictor_report *report,
                   struct error *err)
 {
-    size_t modes = dense_rows(&series->samples);
-    struct fit fit = {settings, series->samples.f32, modes,
+    size_t modes = dense_rows(&series->vectors);
+    struct fit fit = {settings, series->vectors.f32, modes,
                       .group = settings->per_mode ? 1 : modes};
     *filter = (struct array){0};
     int result = fit_and_test(&fit, filter, series, report, err);

@@ -15,9 +15,9 @@ struct predictor_settings {
 
 /* The errors are root mean squares over modes and frames. */
 struct predictor_report {
-    size_t modes, fitted, tested; /* the last two count frames */
+    size_t modes, fitted, tested; /* `fitted` and `tested` count frames */
     double signal;                /* the error of predicting 0 */
-    double unpredicted;           /* of taking the newest vector */
+    double unpredicted;           /* the error of predicting the newest vector again */
     double predicted;
     double fitted_error; /* on the frames that the filter was fitted to */
     char warning[sizeof((struct spectrum){0}).warning];

@@ -21,7 +21,10 @@ struct side {
     const struct array *mask;
     struct array given;
     struct selection kept;
-    /* Of the kept ones: L or S, or just their diagonal if `full` is false. Empty until needed. */
+    /*
+     * L or S for the kept elements, or just its diagonal if `full` is false. Empty until it is
+     * needed.
+     */
     struct array root;
     bool full;
     size_t root_total; /* kept.total when the root was made */
@@ -128,7 +131,10 @@ static int factor_noise(struct side *side, struct error *err)
                       selection_at(side->kept, (size_t)info - 1));
 }
 
-/* By eigenvectors, since a prior without piston is singular. */
+/*
+ * Factors the prior by its eigenvectors, since a prior without piston is singular and has no
+ * Cholesky factor.
+ */
 static int factor_prior(struct side *side, struct error *err)
 {
     size_t n = side->kept.count;
@@ -173,7 +179,7 @@ static int make_root(struct side *side, bool noise, struct error *err)
     return noise ? factor_noise(side, err) : factor_prior(side, err);
 }
 
-/* A root serves every later response of the same size. */
+/* A root is made once, and serves every later response of the same size. */
 static int need_root(struct side *side, bool noise, struct error *err)
 {
     if (side->root_total == side->kept.total)
@@ -226,7 +232,10 @@ static int multiply_by_prior(const struct side *prior, struct array *matrix, enu
     return 0;
 }
 
-/* The rows that the sensor's mask keeps, in those columns, divided by the noise. */
+/*
+ * Packs the rows that the sensor's mask keeps and the given `columns`, and divides them by the
+ * noise.
+ */
 static int pack(const struct side *noise, struct array *packed, const struct array *array,
                 struct selection columns, struct error *err)
 {

@@ -6,16 +6,24 @@
 
 #include "base/memory.h"
 
-/* The highest levels may be hot pixels: one in so many, and so many at most. */
+/*
+ * The highest levels may be hot pixels. One level in OUTLIER_RARITY is treated so, up to
+ * OUTLIERS_MAX of them.
+ */
 enum { OUTLIER_RARITY = 100, OUTLIERS_MAX = 8 };
-/* A hole of so many elements is taken for the shadow of an obstruction. */
+/* A hole of at least this many elements is taken for the shadow of an obstruction. */
 enum { OBSTRUCTION_LEAST = 5 };
-/* So is a smaller one within so many pitches of the pupil's centre. */
+/*
+ * A smaller hole is taken for a shadow too, if it lies within this many pitches of the pupil's
+ * centre.
+ */
 static const double CENTRED = 0.4;
 
 /* How far the sum of the levels must stand above its noise. */
 static const double LEAST_SIGNAL_TO_NOISE = 5;
-/* What is dead has less than this share of its neighbours' level. A pupil's rim fades more gently.
+/*
+ * A dead element has less than this share of its neighbours' level. A pupil's rim fades more
+ * gently.
  */
 static const double DEAD_SHARE = 1.0 / 3;
 
@@ -36,7 +44,10 @@ static double typical_of(double *levels, size_t count)
     size_t outliers = min_size(count / OUTLIER_RARITY, OUTLIERS_MAX);
     double total = 0, negative_squares = 0;
     for (size_t i = 0; i < count; i++) {
-        /* One lit spot in a large frame is no outlier, if all else is 0. */
+        /*
+         * If all other levels are 0, the few highest are a lit spot in a large frame, and not
+         * outliers.
+         */
         if (i < outliers && levels[outliers] > 0)
             levels[i] = levels[outliers];
         if (i + outliers >= count)
@@ -75,21 +86,21 @@ static double kept_level(const struct choice *choice, const struct array *levels
 }
 
 /*
- * For one that was dropped: whether it lies between two that were kept and are far stronger.
- * Nothing outside a convex pupil does. A vector has no neighbours, so the threshold stands in for
- * them.
+ * Whether a dropped element is dead, which means that it lies between two kept elements that are
+ * far stronger. No element outside a convex pupil does. A vector's elements have no neighbours, so
+ * the threshold stands in for them.
  */
 static bool is_dead(const struct choice *choice, const struct array *levels, size_t at)
 {
-    static const long steps[][2] = {{1, 0}, {0, 1}, {1, 1}, {1, -1}};
+    static const long directions[][2] = {{1, 0}, {0, 1}, {1, 1}, {1, -1}};
     double level = levels->f64[at];
     if (!isfinite(level))
         return true;
     if (!shape_is_image(levels->shape))
         return level < DEAD_SHARE * choice->threshold;
     long x = (long)(at % levels->shape.size[0]), y = (long)(at / levels->shape.size[0]);
-    for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        long dx = steps[i][0], dy = steps[i][1];
+    for (size_t i = 0; i < COUNT_OF(directions); i++) {
+        long dx = directions[i][0], dy = directions[i][1];
         double weaker = fmin(kept_level(choice, levels, x + dx, y + dy),
                              kept_level(choice, levels, x - dx, y - dy));
         if (weaker > 0 && level < DEAD_SHARE * weaker)
@@ -100,7 +111,7 @@ static bool is_dead(const struct choice *choice, const struct array *levels, siz
 
 /*
  * Gathers in `region` the dropped elements that join `start` side by side, and marks them as
- * `seen`. Returns their number if the kept ones enclose them, and else 0.
+ * `seen`. Returns their number if kept elements enclose them, and else 0.
  */
 static size_t enclosed_region(const struct choice *choice, size_t start, size_t *region, bool *seen)
 {
@@ -136,7 +147,10 @@ static double complex centre_of(const struct choice *choice, const size_t *regio
     return sum / (double)(region ? count : choice->kept);
 }
 
-/* One element alone is as likely dead as shaded, and to name it does less harm. */
+/*
+ * A hole of one element is as likely to be dead as shaded. It counts as dead, since a needless
+ * report of a dead element does less harm than a missing one.
+ */
 static bool is_obstruction(const struct choice *choice, const size_t *hole, size_t size)
 {
     return size >= OBSTRUCTION_LEAST ||
@@ -150,7 +164,9 @@ static int mark_dead(struct choice *choice, const struct array *levels, struct e
     for (size_t i = 0; i < levels->count; i++)
         if (choice->marks[i] != MARK_KEPT && is_dead(choice, levels, i))
             choice->marks[i] = MARK_DEAD;
-    /* The rim of a central obstruction lies between kept ones too. */
+    /*
+     * The rim of a central obstruction also lies between kept elements, and must not count as dead.
+     */
     for (size_t i = 0; region && seen && i < levels->count; i++) {
         size_t size = choice->marks[i] == MARK_DEAD && !seen[i]
                           ? enclosed_region(choice, i, region, seen)

@@ -1,4 +1,6 @@
-/* Which things a mask keeps, given their levels (see levels.h), and which of the rest are dead. */
+/*
+ * Which elements a mask keeps, given their levels (see levels.h), and which of the rest are dead.
+ */
 #ifndef TOOLS_MASK_CHOICE_H
 #define TOOLS_MASK_CHOICE_H
 
@@ -16,10 +18,13 @@ struct choice {
     unsigned char *marks; /* an enum mark for each element */
     size_t kept, dead;
     double typical, threshold;
-    double weakest_kept, strongest_dropped; /* the second is NaN if none was */
+    /* `strongest_dropped` is NaN if nothing was dropped. */
+    double weakest_kept, strongest_dropped;
 };
 
-/* Refuses levels that are only noise, and a mask that keeps nothing. Free it after a failure too.
+/*
+ * Refuses levels that are only noise, and a mask that keeps nothing. Free the choice after a
+ * failure too.
  */
 int choice_make(struct choice *choice, const struct array *levels,
                 const struct choice_settings *settings, struct error *err);

@@ -1,7 +1,7 @@
 /*
- * Adds modes to the mirrors of a closed loop, ahead of their gates, and reads back what they were
- * sent. A mirror with channels gets them on the one for pokes. For another, a stream takes the
- * place of its offset meanwhile, and carries both.
+ * Adds modes to the mirrors of a closed loop, ahead of their gates, and reads back what the mirrors
+ * were sent. A mirror with channels gets the modes on its channel for pokes. For any other mirror,
+ * a stream takes the place of the offset meanwhile, and carries the offset plus the modes.
  */
 #ifndef TOOLS_MEASURE_DITHER_H
 #define TOOLS_MEASURE_DITHER_H

@@ -15,7 +15,7 @@
  */
 enum { FEWEST_CYCLES = 8, BATCH_LAGS = 64, LEAST_BATCHES = 8 };
 
-/* The whole delays that are tried, and the steps between two of them. */
+/* How many whole delays are tried, and into how many parts a frame between two of them is cut. */
 enum { DELAYS = 8, FRACTIONS = 20 };
 
 /* Over one batch, for one mode and one whole delay ℓ: Σ z·y[t], Σ z·m[t−ℓ] and Σ z·m[t−ℓ−1]. */
@@ -24,7 +24,7 @@ struct sums {
 };
 
 struct past_frame {
-    uint64_t number; /* plus 1, so that 0 is none */
+    uint64_t number; /* the frame's number plus 1, so that 0 means no frame */
     double measured[GAIN_FIT_MOST_MODES], sent[GAIN_FIT_MOST_MODES];
 };
 
@@ -175,15 +175,18 @@ static double solve_mode(const struct gain_fit *fit, size_t whole, double fracti
 bool gain_fit_solve(struct gain_fit *fit, struct gain_estimate *estimate)
 {
     size_t count = fit->frames / fit->batch_frames;
-    /* At steps of an eighth, so that a long run does not spend its time here. */
+    /*
+     * The fit is solved again only once the batches have grown by an eighth, so that a long run
+     * does not spend its time here.
+     */
     size_t due = max_size(LEAST_BATCHES, fit->solved_batches + 1 + fit->solved_batches / 8);
     if (count == fit->solved_batches || count < min_size(due, fit->most_batches))
         return false;
     fit->solved_batches = count;
     double best = INFINITY;
-    for (size_t step = 0; step < (size_t)DELAYS * FRACTIONS; step++) {
-        size_t whole = step / FRACTIONS;
-        double fraction = (double)(step % FRACTIONS) / FRACTIONS, unexplained = 0;
+    for (size_t candidate = 0; candidate < (size_t)DELAYS * FRACTIONS; candidate++) {
+        size_t whole = candidate / FRACTIONS;
+        double fraction = (double)(candidate % FRACTIONS) / FRACTIONS, unexplained = 0;
         struct gain_estimate trial = {.delay = (double)(fit->least_delay + whole) + fraction};
         for (size_t mode = 0; mode < fit->modes; mode++)
             unexplained += solve_mode(fit, whole, fraction, mode, &trial);

@@ -24,7 +24,7 @@ struct gain_fit;
 /* Half the period, in frames, at which a loop of that delay rings. */
 size_t gain_fit_lag(double delay);
 
-/* `delay` is a first guess, to within 3 frames. It has room for about `most_frames`. */
+/* `delay` is a first guess, to within 3 frames. The fit has room for about `most_frames` frames. */
 struct gain_fit *gain_fit_create(size_t modes, double delay, size_t most_frames, struct error *err);
 void gain_fit_free(struct gain_fit *fit);
 
@@ -32,26 +32,26 @@ void gain_fit_free(struct gain_fit *fit);
 double gain_fit_dither(const struct gain_fit *fit, size_t mode, uint64_t frame);
 
 /*
- * Takes a frame's measured modes, and the modes of the map that was made from it. Only runs of
- * consecutive frames count: it returns false for a frame that ends none of enough length.
+ * Takes a frame's measured modes, and the modes of the map that was made from that frame. Only runs
+ * of consecutive frames count, so this returns false while the present run is too short.
  */
 bool gain_fit_add(struct gain_fit *fit, uint64_t frame, const double *measured, const double *sent);
 
 struct gain_estimate {
-    double delay;                                                   /* that fits best */
+    double delay;                                                   /* the delay that fits best */
     double gains[GAIN_FIT_MOST_MODES], errors[GAIN_FIT_MOST_MODES]; /* NaN if nothing was sent */
     double sent[GAIN_FIT_MOST_MODES]; /* the amplitude at which the mirror followed the dither */
     /*
-     * That amplitude, in its own standard errors. Where it is small, both sums are the loop's
-     * answer to the disturbance, and their ratio is the controller's, however small its error
-     * seems.
+     * The amplitude `sent`, divided by its standard error. If this is small, both sums hold only
+     * the loop's answer to the disturbance. Their ratio then describes the controller and not the
+     * sensor, however small its error seems.
      */
     double strengths[GAIN_FIT_MOST_MODES];
 };
 
-/* False, unless enough frames have come since the last time for a new estimate. */
+/* Returns false unless enough frames have come since the last call for a new estimate. */
 bool gain_fit_solve(struct gain_fit *fit, struct gain_estimate *estimate);
-/* Whether it takes no more frames. */
+/* Whether the fit has no room for more frames. */
 bool gain_fit_is_full(const struct gain_fit *fit);
 
 #endif

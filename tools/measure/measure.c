@@ -87,7 +87,9 @@ static int check_output(const struct measurement *job, struct error *err)
     return array_check_output(job->output, inputs, count, err);
 }
 
-/* Makes the sensor's bad pixels NaN in each frame of `array`. Those that are NaN already count too.
+/*
+ * Makes the sensor's bad pixels NaN in each frame of `array`. Pixels that are NaN already count as
+ * bad too.
  */
 static int mark_bad_pixels(const struct rig *rig, struct array *array, struct measured *result,
                            struct error *err)

@@ -11,7 +11,7 @@ struct measurement {
     size_t frames;      /* averaged: in all, or for each poke */
     const char *dark;   /* taken off a mean, or NULL */
 
-    /* For those that move the mirror. */
+    /* For measurements that move the mirror. */
     struct mirror_part parts[RIG_MAX_MIRRORS]; /* of the rig's mirrors, less `name` and `shape` */
     struct stepping stepping;
 
@@ -34,7 +34,7 @@ struct measured {
 /* `kind` goes into the header, and is "dark" or "reference". */
 int measure_mean(const struct measurement *job, const char *kind, struct measured *result,
                  struct error *err);
-/* Its array is the step response. */
+/* The array that is saved is the step response. */
 int measure_latency(const struct measurement *job, struct measured *result, struct error *err);
 int measure_response(const struct measurement *job, struct measured *result, struct error *err);
 

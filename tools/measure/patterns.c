@@ -186,7 +186,10 @@ void patterns_decode(const struct patterns *patterns, float *frames, size_t pixe
         return;
     if (patterns->basis == BASIS_HADAMARD)
         undo_hadamard(frames, patterns->count, pixels);
-    /* From the last, since each frame moves towards the end. */
+    /*
+     * Goes from the last frame to the first, since each frame moves towards the end and would
+     * overwrite a frame that has not moved yet.
+     */
     size_t left = patterns->used_count;
     for (size_t actuator = patterns->actuators; actuator-- > 0;) {
         float *slice = frames + actuator * pixels;

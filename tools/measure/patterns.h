@@ -16,16 +16,16 @@ struct mirror_part {
     double stroke;     /* of its pokes, relative to the measurement's amplitude */
 };
 
-/* After the modes of the mirror before. */
+/* As `first_mode`: this mirror's modes come after those of the mirror before it. */
 #define MODES_FOLLOW SIZE_MAX
 
 /* A pattern has the actuators of each mirror in turn. */
 struct patterns {
     enum basis basis;
-    size_t count;     /* to be played */
+    size_t count;     /* how many patterns are played */
     size_t slices;    /* in the decoded response: one per mode, or per pixel of the mirrors */
     size_t actuators; /* pixels of the mirrors */
-    size_t *used;     /* those that the masks let move, in order */
+    size_t *used;     /* the actuators that the masks let move, in order */
     size_t used_count;
     float *strokes;     /* of each actuator */
     struct array modes; /* [actuators, count] */

@@ -13,7 +13,7 @@ enum { TRIALS = 8, LONGEST_AVERAGE = 16 };
 static const double POOR_SIGNAL_TO_NOISE = 5;
 /* How much of a poke may be missing from its frames, before a warning and before a failure. */
 static const double POORLY_SETTLED = 0.05, UNSETTLED = 0.5;
-/* So many standard errors make a finding sure. */
+/* A finding counts as sure once it exceeds this many standard errors. */
 static const double SURE = 5;
 
 struct checking {
@@ -34,8 +34,9 @@ static size_t choose_pattern(struct checking *checking, size_t trial, size_t tri
 }
 
 /*
- * Rounding to whole counts errs alike each time, unless noise dithers it. So it is counted apart
- * where two plays agree better than dithered rounding would let them.
+ * Rounding to whole counts makes the same error in each play, unless noise dithers it, so comparing
+ * two plays does not show that error. It is therefore added here if two plays agree better than
+ * dithered rounding would let them.
  */
 static double rounding_noise(const struct checking *checking, double noise, double moved_pixels)
 {
@@ -56,7 +57,10 @@ static int find_noise(struct checking *checking, const float *frames, struct qua
         progress_show("noise", trial, trials);
         size_t index = choose_pattern(checking, trial, trials);
         memset(checking->again, 0, checking->pixels * sizeof *checking->again);
-        /* In the other order than at first, so that a drift shows as an error. */
+        /*
+         * Push and pull come in the other order than in the first play, so that a drift shows as an
+         * error.
+         */
         if (push_pull_add(checking->rig, checking->pattern, poking, index % 2 == 0, 1,
                           checking->again, err) < 0)
             return -1;
@@ -70,7 +74,7 @@ static int find_noise(struct checking *checking, const float *frames, struct qua
             moved += first != 0;
         }
     }
-    /* The first is a mean over the cycles, and so has less noise than the second. */
+    /* The first play is a mean over the cycles, and so has less noise than the second. */
     double cycles = (double)poking->cycles, once = differences / (double)trials / (1 + 1 / cycles);
     quality->noise = once / cycles + rounding_noise(checking, once, moved / (double)trials);
     quality->repeatable = products > SURE * sqrt(product_squares);
@@ -150,7 +154,10 @@ static int find_settling(struct checking *checking, size_t window, struct qualit
         shortfall_add(&by_trial, by_pixel.missing - before.missing, by_pixel.whole - before.whole);
     }
     double share = by_pixel.whole > 0 ? by_pixel.missing / by_pixel.whole : NAN;
-    /* Only the trials show turbulence, which pixels share. But so few may agree by chance. */
+    /*
+     * Turbulence is common to the pixels, so only the scatter between trials shows it. But the
+     * trials are few and may agree by chance, so the larger of the two scatters is taken.
+     */
     double scatter = fmax(shortfall_scatter(&by_trial, share), shortfall_scatter(&by_pixel, share));
     /* The later frames of a long average are taken to have settled. */
     double part = (double)count / (double)checking->poking->frames;

@@ -11,7 +11,7 @@ struct quality {
     double settled_error;   /* its standard error */
 
     double noise;    /* the squared error of one pattern's frame, summed over the pixels */
-    bool repeatable; /* the patterns gave more alike a second time than chance would */
+    bool repeatable; /* a second play matched the first better than chance would */
 };
 
 /*

@@ -11,16 +11,19 @@
 #include "shm/named_stream.h"
 
 /*
- * Before taking the mirror, watch it for this time and so many frames. A write meanwhile means that
- * another controller is driving it.
+ * Before a mirror is taken, it is watched for this long and for this many frames. A write meanwhile
+ * means that another controller is driving the mirror.
  */
 static const int64_t WATCH_NS = 100 * NS_PER_MS;
 enum { WATCH_FRAMES = 10 };
 
-/* So many frames in a row with no finite pixel end a measurement. */
+/* A measurement ends after this many frames in a row with no finite pixel. */
 enum { MOST_EMPTY_FRAMES = 100 };
 
-/* By this share of a poke, a loop's output may differ from its channel. */
+/*
+ * A loop's output may differ from its channel by this share of a poke before the poke counts as
+ * cut.
+ */
 static const double CUT_TOLERANCE = 0.02;
 
 /* How soon a wait notices a signal. */
@@ -29,7 +32,7 @@ static const int64_t LOOK_NS = 20 * NS_PER_MS;
 struct sensor {
     struct stream *stream;
     struct reader *reader;
-    size_t first;       /* of its pixels in the rig's frame */
+    size_t first;       /* where the sensor's pixels begin in the rig's frame */
     struct frame frame; /* the last one read */
     uint64_t moved_at;  /* its cnt0 when the mirrors last moved */
     bool together;      /* its frames have been seen to carry the first sensor's atime */
@@ -42,10 +45,10 @@ struct mirror {
     struct stream *stream;
     struct writer *writer;
     struct array found, command;
-    uint64_t count; /* its cnt0, as we left it */
-    bool moved;     /* it has been written, and is ours to put back */
+    uint64_t count; /* the stream's cnt0 after our last write */
+    bool moved;     /* we have written to the mirror, and must put it back */
 
-    /* If it is a channel: the loop's output, as it was at first and as it is. */
+    /* If the stream is a loop's channel: the loop's output, with its values at first and now. */
     struct stream *output;
     struct array output_found, output_now;
     bool cut;
@@ -65,7 +68,7 @@ struct rig {
     struct array pixels;
     struct pixel_sum *sums;
     bool moving;   /* the mirrors have been taken */
-    bool answered; /* they have been written since the last frame came */
+    bool answered; /* the mirrors have been written since the last frame came */
     double rate;
 };
 
@@ -251,8 +254,8 @@ int rig_take_mirrors(struct rig *rig, struct error *err)
             return -1;
     }
     /*
-     * Once the lock is taken, a simulator in lock-step waits for a command. We cannot know for
-     * which frame, so send one that names none.
+     * Once the lock is taken, a simulator in lock-step waits for a command. We cannot know which
+     * frame it waits with, so we send a command that names no frame.
      */
     rig->sensors[0].frame = (struct frame){0};
     return rig_move(rig, NULL, 0, err) < 0 ? -1 : 0;
@@ -346,7 +349,10 @@ static void note_move(struct sensor *sensor)
         sensor->camera_moved_at = stream_count(sensor->camera);
 }
 
-/* The first mirror is written last, since a simulator in lock-step goes on when it has that one. */
+/*
+ * The first mirror is written last, since a simulator in lock-step goes on as soon as that mirror
+ * has its command.
+ */
 static int answer(struct rig *rig, bool moves, struct error *err)
 {
     if (check_alone(rig, err) < 0)
@@ -355,7 +361,10 @@ static int answer(struct rig *rig, bool moves, struct error *err)
         struct mirror *mirror = &rig->mirrors[i];
         memcpy(writer_begin(mirror->writer), mirror->command.data,
                writer_frame_bytes(mirror->writer));
-        /* After the last commit, such a simulator may publish its next frame at once. */
+        /*
+         * The sensors' counts are noted before the last commit, since a simulator in lock-step may
+         * publish its next frame right after that commit.
+         */
         for (size_t s = 0; moves && i == 0 && s < rig->sensor_count; s++)
             note_move(&rig->sensors[s]);
         mirror->count = writer_commit(mirror->writer, &rig->sensors[0].frame);
@@ -391,7 +400,9 @@ static int compare_atimes(const struct sensor *a, const struct sensor *b)
     return (first.tv_nsec > second.tv_nsec) - (first.tv_nsec < second.tv_nsec);
 }
 
-/* Of the sensors whose frames carry one atime, one that has an older frame than another, or NULL.
+/*
+ * Among the sensors whose frames share their atimes, finds a sensor whose frame is older than
+ * another's. Returns NULL if there is none.
  */
 static struct sensor *find_laggard(struct rig *rig)
 {
@@ -411,7 +422,10 @@ static int read_frames(struct rig *rig, struct error *err)
     for (size_t i = 0; i < rig->sensor_count; i++)
         if (read_frame(rig, &rig->sensors[i], err) < 0)
             return -1;
-    /* Each frame has its own age, so a set that stays uneven does no harm but to lock-step. */
+    /*
+     * A sensor that lags is read again, a limited number of times. Each frame has its own age, so a
+     * set that stays uneven spoils no measurement, and only holds up a simulator in lock-step.
+     */
     struct sensor *laggard = find_laggard(rig);
     for (size_t turn = 0; laggard && turn < 2 * rig->sensor_count;
          turn++, laggard = find_laggard(rig))
@@ -464,7 +478,10 @@ int rig_move(struct rig *rig, const float *pattern, double scale, struct error *
     return prompt;
 }
 
-/* At the end of a poke. No lock keeps a loop from closing while its channel is poked. */
+/*
+ * Call this at the end of a poke. It notes whether the loop cut the poke, and fails if the loop has
+ * closed, since no lock keeps a loop from closing while its channel is poked.
+ */
 static int check_output(struct mirror *mirror, struct error *err)
 {
     if (require_undriven(mirror->output, err) < 0 ||
@@ -496,8 +513,9 @@ static bool add_frame(struct rig *rig, const double *pixels)
 }
 
 /*
- * Lets frames pass until each held sensor shows one of that age. Its camera's newest may not have
- * been through the loop yet. If a camera stops, so do the loop's outputs, which ends the wait.
+ * Lets frames pass until each held sensor shows a frame of that age, since its camera's newest
+ * frame may not have been through the loop yet. If a camera stops, the loop's outputs stop too,
+ * which ends the wait.
  */
 static int await_held(struct rig *rig, uint64_t age, struct error *err)
 {

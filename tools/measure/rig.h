@@ -11,7 +11,7 @@
 enum { RIG_MAX_SENSORS = 32, RIG_MAX_MIRRORS = 16 };
 
 struct rig_settings {
-    size_t sensor_count, mirror_count; /* no mirror to only watch */
+    size_t sensor_count, mirror_count; /* a rig with no mirror only watches */
     const char *sensors[RIG_MAX_SENSORS], *mirrors[RIG_MAX_MIRRORS];
     /* Where a mirror's stream is a channel of a loop: the stream that this loop sends on. */
     const char *outputs[RIG_MAX_MIRRORS];
@@ -29,14 +29,15 @@ bool rig_pokes_were_cut(const struct rig *rig, size_t mirror);
 /* Puts each mirror back as it was found, unless another writer has taken it. NULL is allowed. */
 void rig_close(struct rig *rig);
 
-/* Of several sensors, a vector. */
+/* The shape of the rig's frame. With several sensors the frame is a vector. */
 struct shape rig_sensor_shape(const struct rig *rig);
-/* Whether they all give whole numbers. */
+/* Whether all the sensors give whole numbers. */
 bool rig_sensor_is_integer(const struct rig *rig);
 struct shape rig_mirror_shape(const struct rig *rig, size_t mirror);
 
 /*
- * Comes before any move. Fails if anything else writes a mirror; keeps loops from closing on them.
+ * Call this before any move. It fails if anything else writes a mirror, and keeps loops from
+ * closing on the mirrors.
  */
 int rig_take_mirrors(struct rig *rig, struct error *err);
 /* Frames a second, as seen while taking the mirrors. */
@@ -44,8 +45,8 @@ double rig_rate(const struct rig *rig);
 
 /*
  * Waits for the next whole frame of each sensor and gives the pixels, which last until the next
- * call and may not be finite. `age` is the number of frames since the one after which the mirrors
- * last moved: of the sensor that has had the fewest.
+ * call and may not be finite. `age` counts the frames since the frame after which the mirrors last
+ * moved. With several sensors it is the least of their counts.
  */
 const double *rig_next(struct rig *rig, uint64_t *age, struct error *err);
 
@@ -56,15 +57,19 @@ const double *rig_next(struct rig *rig, uint64_t *age, struct error *err);
 int rig_move(struct rig *rig, const float *pattern, double scale, struct error *err);
 
 /*
- * Adds to `sum` weight times the mean of the next `count` frames that have at least `min_age`. A
- * sensor with a camera must have that age in the camera's frames too, and a new one for each.
- * Values that are not finite are left out of the mean, and a pixel that has no others is bad from
- * then on. `progress` is a label to show it under, or NULL.
+ * Adds to `sum` weight times the mean of the next `count` frames that have at least `min_age`. For
+ * a sensor that a loop holds, the camera's own frames must have that age too, and each frame that
+ * is added needs a new camera frame. Values that are not finite are left out of the mean, and a
+ * pixel with no finite value is bad from then on. `progress` is a label to show the progress under,
+ * or NULL.
  */
 int rig_accumulate(struct rig *rig, uint64_t min_age, size_t count, double weight, double *sum,
                    const char *progress, struct error *err);
 bool rig_pixel_is_bad(const struct rig *rig, size_t pixel);
-/* Whether it is of a sensor with a camera, beside others that have none. It shows a move late. */
+/*
+ * Whether the pixel belongs to a sensor that a loop holds, while other sensors are not held. Such a
+ * pixel shows a move later than the others.
+ */
 bool rig_pixel_is_held(const struct rig *rig, size_t pixel);
 
 #endif

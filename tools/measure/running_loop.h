@@ -14,7 +14,9 @@ struct running_loop {
     struct settings *settings; /* as they were when it was opened */
 };
 
-/* The text that the functions below give lasts until it is closed. One that failed may be closed.
+/*
+ * The text that the functions below give lasts until running_loop_close, which may also be called
+ * after this function has failed.
  */
 int running_loop_open(struct running_loop *loop, const char *name, struct error *err);
 void running_loop_close(struct running_loop *loop);
@@ -44,7 +46,10 @@ int running_loop_mirrors(const struct running_loop *loop, const struct group **g
 int running_loop_describe(const struct running_loop *loop, struct measurement *job,
                           struct error *err);
 
-/* The channel that takes pokes, which is the mirror's last. False if it has none. */
+/*
+ * Gives the channel that takes pokes, which is the mirror's last. False if the mirror has no
+ * channels.
+ */
 bool running_loop_poke_channel(const struct group *mirror, struct stream_name *channel);
 
 struct routed_names {
@@ -53,9 +58,9 @@ struct routed_names {
 };
 
 /*
- * Where one of the rig's mirrors is a running loop's that has channels, makes it the channel that
- * takes pokes. Sets `outputs` for each mirror that is a channel, and `cameras` for each sensor that
- * a loop holds. The rig then points into `names`.
+ * If one of the rig's mirrors belongs to a running loop and has channels, the rig is made to write
+ * the channel that takes pokes instead. Sets `outputs` for each mirror that is a channel, and
+ * `cameras` for each sensor that a loop holds. The rig then points into `names`.
  */
 int running_loop_route(struct rig_settings *rig, struct routed_names *names, struct error *err);
 

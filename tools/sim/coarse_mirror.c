@@ -26,7 +26,10 @@ struct coarse_mirror *coarse_mirror_create(const struct pupil *pupil, size_t acr
         size_t actuator = i / width;
         double place = width > 1 ? (double)(i % width) / (double)(width - 1) : 0.5;
         double distance = place * (double)(profiles - 1) - (double)actuator;
-        /* Far tails would be denormal, and slow. */
+        /*
+         * The Gaussian's far tails are cut off, since they would be denormal numbers, which are
+         * slow.
+         */
         double bump = fabs(distance) < 4 ? pow(COUPLING, distance * distance) : 0;
         mirror->profiles[i] = (float)(across == MIRROR_TIP_TILT ? 2 * place - 1 : bump);
     }

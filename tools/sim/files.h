@@ -1,4 +1,7 @@
-/* The simulator's arrays: optics made from them, and what it tells about its own. */
+/*
+ * The simulator's files: optics that are loaded from arrays, and arrays that describe its own
+ * optics.
+ */
 #ifndef TOOLS_SIM_FILES_H
 #define TOOLS_SIM_FILES_H
 

@@ -4,8 +4,8 @@
 
 #include "tools/sim/optics.h"
 
-/* The wavefront is sampled more finely than the mirror can shape it, so some always remains. */
-enum { SAMPLES = 2 };
+/* The wavefront's grid is finer than the mirror's, so the mirror can never correct all of it. */
+enum { POINTS_PER_PITCH = 2 };
 
 static const double COUPLING = 0.3; /* of an actuator's stroke, at its neighbour */
 static const double SPOT_FWHM = 2;  /* pixels */
@@ -38,14 +38,15 @@ static void add_surface(struct optics *optics, const float *command, float *wave
 }
 
 /* The mean rise from one edge of a subaperture to the opposite one, by the trapezoid rule. */
-static double rise(const float *corner, size_t across_step, size_t along_step)
+static double rise(const float *corner, size_t across_stride, size_t along_stride)
 {
     double sum = 0;
-    for (size_t i = 0; i <= SAMPLES; i++) {
-        const float *start = corner + i * along_step;
-        sum += (start[SAMPLES * across_step] - start[0]) * (i % SAMPLES ? 1 : 0.5);
+    for (size_t i = 0; i <= POINTS_PER_PITCH; i++) {
+        const float *start = corner + i * along_stride;
+        sum +=
+            (start[POINTS_PER_PITCH * across_stride] - start[0]) * (i % POINTS_PER_PITCH ? 1 : 0.5);
     }
-    return sum / SAMPLES;
+    return sum / POINTS_PER_PITCH;
 }
 
 /* The share of a Gaussian spot that falls on each pixel of a line. */
@@ -79,7 +80,7 @@ static void image(struct optics *optics, const float *wavefront, float *frame)
     for (size_t y = 0; y < sensor->across; y++)
         for (size_t x = 0; x < sensor->across; x++)
             if (hartmann_is_lit(sensor->across, x, y))
-                draw_spot(sensor, wavefront + (y * optics->pupil.width + x) * SAMPLES,
+                draw_spot(sensor, wavefront + (y * optics->pupil.width + x) * POINTS_PER_PITCH,
                           frame + (y * side + x) * sensor->pixels);
 }
 
@@ -109,8 +110,8 @@ static void lay_out(struct hartmann *sensor)
                 hypot((double)x - radius, (double)y - radius) <= radius;
     for (size_t actuator = 0; actuator <= sensor->across; actuator++) {
         for (size_t x = 0; x < pupil->width; x++) {
-            double distance = (double)x / SAMPLES - (double)actuator;
-            /* Far tails would be denormal, and slow. */
+            double distance = (double)x / POINTS_PER_PITCH - (double)actuator;
+            /* The Gaussian's far tails are cut off, since they would be denormal, and slow. */
             sensor->influence[actuator * pupil->width + x] =
                 fabs(distance) < 4 ? (float)pow(COUPLING, distance * distance) : 0;
         }
@@ -124,7 +125,7 @@ struct optics *hartmann_optics_create(size_t across, size_t pixels, struct error
         fail_memory(err);
         return NULL;
     }
-    size_t width = across * SAMPLES + 1;
+    size_t width = across * POINTS_PER_PITCH + 1;
     *sensor = (struct hartmann){
         .optics = {.frame_size = {across * pixels, across * pixels},
                    .mirror_size = {across + 1, across + 1},

@@ -13,17 +13,17 @@ enum { REMEMBERED_FRAMES = 256 };
 /* How soon a wait notices a signal, or a loop that has opened. */
 static const int64_t LOOK_NS = 20 * NS_PER_MS;
 
-/* For a controller that may not have seen the frame. */
+/* How long to wait for a controller that may not have seen the frame. */
 static const double BRIEF_SECONDS = 0.25;
 
 struct mirror {
     struct stream *stream;
     struct reader *reader;
-    size_t first; /* of its elements in the command */
+    size_t first; /* where the mirror's elements begin in the command */
     float *incoming;
-    bool locked;          /* a loop or a measurement held it when this wait began */
-    bool driven;          /* it was written during this wait */
-    size_t driven_frames; /* and in so many before it, in a row */
+    bool locked;          /* a loop or a measurement held the lock when this wait began */
+    bool driven;          /* the mirror was written during this wait */
+    size_t driven_frames; /* how many waits in a row it was written in */
 };
 
 struct pacer {
@@ -31,14 +31,14 @@ struct pacer {
     struct mirror *mirrors;
     size_t mirror_count;
     struct named_stream pace;
-    bool pace_is_new; /* it appeared during the run, and has not answered yet */
-    int64_t due_ns;   /* the last tick */
-    bool ticked;      /* this frame was begun by it */
+    bool pace_is_new; /* `pace` appeared during the run, and has not answered yet */
+    int64_t due_ns;   /* the last tick of the simulator's own clock */
+    bool ticked;      /* this frame was begun by that tick */
     struct timespec atimes[REMEMBERED_FRAMES];
     size_t frames;
 };
 
-/* The stream is the daemon's to create, so it may come late or be replaced. */
+/* The daemon creates the stream that sets the pace, so that stream may come late or be replaced. */
 static void find_pace(struct pacer *pacer)
 {
     if (named_stream_open(&pacer->pace, NULL) == 0)
@@ -156,7 +156,10 @@ static bool await_pace(struct pacer *pacer, int64_t deadline_ns)
         pacer->pace_is_new = true;
         return false;
     }
-    /* A daemon makes its outputs before it takes frames, and never uses one from before. */
+    /*
+     * A daemon creates its outputs before it takes frames, and never uses a frame that was written
+     * earlier. So a new stream may not answer this frame, and is awaited only briefly.
+     */
     if (pacer->pace_is_new && deadline_ns > from_now(BRIEF_SECONDS))
         deadline_ns = from_now(BRIEF_SECONDS);
     enum reader_result result;

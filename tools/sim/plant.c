@@ -117,7 +117,7 @@ static void disturb(struct plant *plant, double seconds)
 {
     size_t count = plant->optics->pupil.count;
     if (plant->turbulence)
-        turbulence_sample(plant->turbulence, seconds, plant->wavefront);
+        turbulence_wavefront(plant->turbulence, seconds, plant->wavefront);
     else
         memset(plant->wavefront, 0, count * sizeof(float));
     double swing = 0;
@@ -167,7 +167,8 @@ static void detect(const struct plant *plant, uint64_t time, size_t camera, floa
     }
 }
 
-struct truth plant_step(struct plant *plant, uint64_t time, const float *command, float *frame)
+struct truth plant_make_frame(struct plant *plant, uint64_t time, const float *command,
+                              float *frame)
 {
     struct optics *optics = plant->optics;
     const struct pupil *pupil = &optics->pupil;

@@ -28,8 +28,9 @@ struct plant_settings {
     uint64_t seed;
 
     /*
-     * Beside the optics' own. Every camera sees the same wavefront, with its own noise. Camera k,
-     * counted from 0, has its image reversed in x if k is odd, and in y if k/2 is odd.
+     * Cameras and mirrors beyond the one of each that the optics have. Every camera sees the same
+     * wavefront, with its own noise. Camera k, counted from 0, has its image reversed in x if k is
+     * odd, and in y if k/2 is odd.
      */
     size_t more_cameras, more_mirrors;
     size_t mirror_across[PLANT_MAX_MIRRORS - 1]; /* as coarse_mirror_create() takes it */
@@ -56,6 +57,7 @@ void plant_destroy(struct plant *plant);
  * Makes frame number `time`, given the command that was made from the frame before. The frame
  * depends only on the seed, `time` and the commands so far.
  */
-struct truth plant_step(struct plant *plant, uint64_t time, const float *command, float *frame);
+struct truth plant_make_frame(struct plant *plant, uint64_t time, const float *command,
+                              float *frame);
 
 #endif

@@ -11,7 +11,7 @@ struct pupil {
     bool *inside; /* the points that averages take in; at least one */
 };
 
-/* How many are inside. */
+/* How many points are inside the pupil. */
 size_t pupil_points(const struct pupil *pupil);
 double pupil_mean_product(const struct pupil *pupil, const float *a, const float *b);
 void pupil_remove_piston(const struct pupil *pupil, float *wavefront);

@@ -229,7 +229,7 @@ static int run_frames(struct sim *sim, struct sim_report *report, struct error *
         if (check(sim, err) < 0)
             return -1;
         struct truth truth =
-            plant_step(sim->plant, report->frames, sim->command.f32, sim->frames.f32);
+            plant_make_frame(sim->plant, report->frames, sim->command.f32, sim->frames.f32);
         enum answer answer = pacer_wait(sim->pacer, publish(sim, &truth), sim->command.f32);
         started = started || answer == ANSWER_MARKED;
         if (!started) {

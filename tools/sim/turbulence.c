@@ -92,7 +92,7 @@ void turbulence_destroy(struct turbulence *turbulence)
     free(turbulence);
 }
 
-void turbulence_sample(struct turbulence *turbulence, double seconds, float *wavefront)
+void turbulence_wavefront(struct turbulence *turbulence, double seconds, float *wavefront)
 {
     /* cos(a − b) = cos a·cos b + sin a·sin b, where a holds the place and b the time. */
     for (size_t i = 0; i < WAVES; i++) {

@@ -25,6 +25,6 @@ struct turbulence *turbulence_create(const struct pupil *pupil, const struct wea
 void turbulence_destroy(struct turbulence *turbulence);
 
 /* The wavefront at every point of the pupil, less its mean over the points inside. */
-void turbulence_sample(struct turbulence *turbulence, double seconds, float *wavefront);
+void turbulence_wavefront(struct turbulence *turbulence, double seconds, float *wavefront);
 
 #endif

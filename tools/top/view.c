@@ -153,8 +153,8 @@ static bool plan_plot(const struct view *view, struct plot *plot)
 static void draw_axis(const struct plot *plot, int row)
 {
     begin_row(row, "");
-    size_t step = LATENCY_BINS_PER_OCTAVE / plot->merged;
-    for (size_t bar = 0; bar < plot->count; bar += step) {
+    size_t bars_per_octave = LATENCY_BINS_PER_OCTAVE / plot->merged;
+    for (size_t bar = 0; bar < plot->count; bar += bars_per_octave) {
         int column = MARGIN + (int)(bar * plot->width);
         double us = latency_bin_edge(plot->first + bar * plot->merged);
         if (column < getcurx(stdscr) || column + 7 >= COLS || !go(row, column))
@@ -227,7 +227,7 @@ static void draw_sensor(const struct sensor_status *sensor)
     add(sensor->rejected ? COLOR_PAIR(WARY) : A_NORMAL, " %8" PRIu64, sensor->rejected);
 }
 
-/* Where they do not all fit, the silent ones come first, and then the one that rejects most. */
+/* If the sensors do not all fit, silent sensors come first, and then the one that rejects most. */
 static void draw_sensors(const struct status *status, int row, int room)
 {
     bool shown[SENSORS_MAX], urgent[SENSORS_MAX] = {0};
@@ -249,7 +249,7 @@ static void draw_sensors(const struct status *status, int row, int room)
             draw_sensor(&status->sensors[i]);
 }
 
-/* Where they do not all fit, those that clip come first. */
+/* If the mirrors do not all fit, those that clip come first. */
 static void draw_mirrors(const struct status *status, int row, int column, int room)
 {
     bool shown[MIRRORS_MAX], urgent[MIRRORS_MAX] = {0};
@@ -270,7 +270,9 @@ static void draw_mirrors(const struct status *status, int row, int column, int r
     }
 }
 
-/* Of the two tables that stand side by side, without their heading. */
+/*
+ * The rows of the tables of sensors and mirrors, which stand side by side, without their heading.
+ */
 static int unit_rows(const struct status *status)
 {
     return (int)max_size(status_names_sensors(status) ? status->sensor_count : 0,

@@ -13,7 +13,7 @@ struct view {
     uint64_t baseline[LATENCY_BINS]; /* when it held these counts */
 };
 
-/* Once, after curses has started. */
+/* Call this once, after curses has started. */
 void view_prepare(void);
 void view_draw(const struct view *view);
 

@@ -23,7 +23,7 @@ struct part {
 
 struct baseline {
     struct cublas_band band;
-    struct exchange second; /* parts take turns with this and the band's */
+    struct exchange second; /* parts use this exchange and the band's by turns */
     float *sum, *term;
     struct part *parts;
     size_t count, submitted;
@@ -36,7 +36,7 @@ static struct exchange *exchange_of(struct baseline *baseline, size_t part)
     return part % 2 ? &baseline->second : &baseline->band.exchange;
 }
 
-/* In lines of a fixed length, which the compiler turns into vectors. */
+/* Adds in runs of a fixed length, which the compiler turns into vector instructions. */
 static void add_rows(float *restrict sum, const float *restrict term, size_t rows)
 {
     size_t row = 0;
@@ -92,7 +92,9 @@ static const char *baseline_finish(void *handle, float *y)
     return baseline->failure;
 }
 
-/* What was queued must not write to the host during the next frame. */
+/*
+ * Work that is still queued for a cancelled frame must not write to the host during the next frame.
+ */
 static void baseline_cancel(void *handle)
 {
     struct baseline *baseline = handle;

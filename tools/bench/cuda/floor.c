@@ -25,7 +25,7 @@ static int measure_echo(int card, double *time, struct error *err)
     int result = cuda_check(floor_launch_echo(words, words + APART), "starting the echo", err);
     double times[RUNS];
     for (unsigned run = 0; run < RUNS && result == 0; run++) {
-        /* An uneven pause, so that questions fall at any point of the kernel's poll. */
+        /* The pause varies, so that the host's stores fall at any point of the kernel's poll. */
         int64_t start = clock_spin_until(clock_now_ns() + 20 * NS_PER_US + run * 37 % 2000);
         struct spin_deadline deadline = {.left_ns = 5 * NS_PER_S};
         for (*question = run + 1; *answer != run + 1 && result == 0;)

@@ -23,7 +23,7 @@ struct cuda_floor {
     void (*leave)(int card);
 };
 
-/* The kernels behind it, on the default stream. They return a cudaError_t. */
+/* The kernels that those functions launch, on the default stream. Each returns a cudaError_t. */
 #define ECHO_STOP 0xffffffffU
 int floor_launch_echo(const unsigned *question, unsigned *answer);
 int floor_launch_read(const void *memory, size_t bytes, unsigned *sink);

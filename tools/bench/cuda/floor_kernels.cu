@@ -23,7 +23,8 @@ __global__ void read_all(const uint4 *memory, unsigned *sink)
         uint4 v = __ldcs(memory + (size_t(blockIdx.x) * LOADS + i) * THREADS + threadIdx.x);
         bits |= v.x | v.y | v.z | v.w;
     }
-    if (bits == 0) /* never, but the compiler cannot know */
+    /* Never true, but the compiler cannot know that, and so must keep the loads. */
+    if (bits == 0)
         *sink = 0;
 }
 

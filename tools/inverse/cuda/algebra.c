@@ -30,7 +30,7 @@ struct context {
     cusolverDnHandle_t solver;
     cusolverDnParams_t params;
     int *info;
-    /* These only grow, so that a repeated inverse allocates nothing. */
+    /* The arenas only grow, so that a repeated inverse allocates nothing. */
     struct arena vector, work, host_work;
 };
 
@@ -119,7 +119,7 @@ static int reserve_work(struct context *gpu, size_t device_bytes, size_t host_by
                : grow(&gpu->host_work, host_bytes, true, err);
 }
 
-/* Room for `count` values, and a clean status word, since not every routine writes it. */
+/* Makes room for `count` values, and clears the status word, since not every routine writes it. */
 static int begin_routine(struct context *gpu, size_t count, struct error *err)
 {
     if (grow(&gpu->vector, count * sizeof(double), false, err) < 0)
