@@ -9,6 +9,7 @@
 #include "lib/util/interrupt.h"
 #include "lib/util/json.h"
 #include "shm/shape.h"
+#include "shm/slice_map.h"
 #include "tools/bench/together.h"
 
 struct options {

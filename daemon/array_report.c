@@ -29,7 +29,7 @@ static json_t *values_json(const struct array *array)
     return values;
 }
 
-static json_t *report_json(const struct stage_array *item, bool with_values)
+static json_t *report_json(const struct named_array *item, bool with_values)
 {
     const struct held_array *held = item->held;
     bool takes_list = item->option->type != OPTION_ARRAY;
@@ -42,13 +42,13 @@ static json_t *report_json(const struct stage_array *item, bool with_values)
                      checksum, "values", with_values ? values_json(&held->array) : json_null());
 }
 
-static const struct stage_array *find(const struct settings *settings, const struct arrays *arrays,
+static const struct named_array *find(const struct settings *settings, const struct arrays *arrays,
                                       const struct steer_request *request, struct error *err)
 {
     struct key key;
     if (key_parse(settings, request->key, &key, err) < 0)
         return NULL;
-    const struct stage_array *item = key.ranged ? NULL : arrays_find(arrays, key.setting.key);
+    const struct named_array *item = key.ranged ? NULL : arrays_find(arrays, key.setting.key);
     if (!item)
         (void)fail_input(err, "%s cannot name an array", request->key);
     else if (request->value && strcmp(request->value, "values") != 0)
@@ -64,7 +64,7 @@ static const struct stage_array *find(const struct settings *settings, const str
 char *array_report(const struct settings *settings, const struct arrays *arrays,
                    const struct steer_request *request, struct error *err)
 {
-    const struct stage_array *item = find(settings, arrays, request, err);
+    const struct named_array *item = find(settings, arrays, request, err);
     if (!item)
         return NULL;
     json_t *report = report_json(item, request->value != NULL);

@@ -30,7 +30,7 @@ static int check(const struct generation *generation, const struct channel *chan
     if (!stream)
         return -1;
     struct stream_format format = stream_info(stream)->format;
-    struct shape shape = channel->sum->stage->form.shape;
+    struct shape shape = channel->sum->part->form.shape;
     stream_close(stream);
     if (check_apart(generation, channel, err) < 0)
         return -1;
@@ -50,7 +50,7 @@ static int create(const struct generation *generation, const struct channel *cha
     if (stream_exists(generation->settings->streams.directory, channel->stream.text))
         return 0;
     struct stream_options options = stream_options_for(generation->settings);
-    struct stream_format format = {ELEMENT_F32, channel->sum->stage->form.shape,
+    struct stream_format format = {ELEMENT_F32, channel->sum->part->form.shape,
                                    .keywords = STREAM_CACAO_KEYWORDS};
     struct stream *stream = stream_attach(&options, channel->stream.text, &format, err);
     stream_close(stream);

@@ -106,7 +106,7 @@ static int divide(struct daemon *daemon, struct error *err)
             if (check_outputs_apart(supervisor_first(daemon->members[j].supervisor), generation,
                                     err) < 0)
                 return -1;
-        pipeline_demand(generation, &daemon->demands[i]);
+        jobs_demand(generation, &daemon->demands[i]);
     }
     if (divide_devices(daemon->demands, daemon->count, daemon->allotments, err) < 0)
         return -1;

@@ -2,19 +2,17 @@
 
 #include <inttypes.h>
 
-#include "lib/stages/control.h"
-#include "lib/stages/project.h"
 #include "lib/util/log.h"
 
 struct line {
     char text[512];
 };
 
-static struct line describe_stage(const struct stage *stage)
+static struct line describe_part(const struct part *part)
 {
     struct line line = {""};
-    if (stage->type->describe)
-        stage->type->describe(stage, line.text, sizeof line.text);
+    if (part->type->describe)
+        part->type->describe(part, line.text, sizeof line.text);
     return line;
 }
 
@@ -30,8 +28,8 @@ static struct line describe_band(const struct band_plan *band)
 
 static bool a_mirror_follows(const struct generation *generation, size_t mode)
 {
-    EACH_STEP (step, generation)
-        if (step->stage->type == &project_stage && project_follows(step->stage, mode))
+    for (size_t i = 0; i < generation->mirror_count; i++)
+        if (mirror_follows(generation->mirrors[i], mode))
             return true;
     return false;
 }
@@ -39,9 +37,9 @@ static bool a_mirror_follows(const struct generation *generation, size_t mode)
 /* Nothing corrects such a mode at the loop's speed, so its integrator runs away. */
 static void warn_of_modes_without_mirror(const struct generation *generation)
 {
-    if (!generation->controller || generation->first_mirror_step == generation->step_count)
+    if (!generation->controller || generation->mirror_count == 0)
         return;
-    const bool *in_use = control_traits(generation->controller).in_use;
+    const bool *in_use = generation->controller->traits.in_use;
     size_t count = 0, first = 0;
     for (size_t mode = generation->modes; mode-- > 0;) {
         if (in_use[mode] && !a_mirror_follows(generation, mode)) {
@@ -58,15 +56,15 @@ static void warn_of_modes_without_mirror(const struct generation *generation)
 static void log_warnings(const struct generation *generation)
 {
     warn_of_modes_without_mirror(generation);
-    EACH_STEP (step, generation)
-        if (step->stage->type->warn)
-            step->stage->type->warn(step->stage);
+    EACH_PART (part, generation)
+        if (part->type->warn)
+            part->type->warn(part);
 }
 
 void log_generation(const struct generation *generation, const struct generation *previous)
 {
     for (size_t i = 0; i < generation->arrays->count; i++) {
-        const struct stage_array *array = &generation->arrays->items[i];
+        const struct named_array *array = &generation->arrays->items[i];
         const struct held_array *held = array->held;
         if (held && !(previous && previous->arrays->items[i].held == held))
             log_info("%s: %s, shape %s, checksum %016" PRIx64, array->key, held->location,
@@ -74,43 +72,42 @@ void log_generation(const struct generation *generation, const struct generation
         if (array->absent && !(previous && previous->arrays->items[i].absent))
             log_info("%s: its optional stream is not there yet", array->key);
     }
-    for (size_t i = 0; i < generation->step_count; i++) {
-        const struct stage *stage = generation->steps[i].stage;
-        if (stage->multiply &&
-            !(previous && previous->steps[i].stage->multiply->weights == stage->multiply->weights))
-            log_info("%s: %s", stage->name, describe_stage(stage).text);
+    for (size_t i = 0; i < generation->job_count; i++) {
+        const struct job *job = &generation->jobs[i];
+        if (!previous || previous->jobs[i].multiply->weights != job->multiply->weights)
+            log_info("%s: %s", job->name, describe_part(job->part).text);
     }
     log_warnings(generation);
 }
 
 void log_plan(const struct generation *generation, const struct device_pool *pool)
 {
-    size_t index = 0;
-    EACH_STEP (step, generation) {
-        if (!step->stage->multiply)
-            continue;
-        const struct split_plan *split = device_pool_plan_of(pool, index++);
+    for (size_t i = 0; i < generation->job_count; i++) {
+        const struct split_plan *split = device_pool_plan_of(pool, i);
         if (split->choice[0])
-            log_info("%s: %s", step->stage->name, split->choice);
+            log_info("%s: %s", generation->jobs[i].name, split->choice);
         for (size_t band = 0; band < split->band_count; band++)
-            log_info("%s: %s", step->stage->name, describe_band(&split->bands[band]).text);
+            log_info("%s: %s", generation->jobs[i].name, describe_band(&split->bands[band]).text);
     }
 }
 
-static void print_stages(FILE *out, const struct generation *generation,
-                         const struct device_pool *pool)
+static void print_job(FILE *out, const struct split_plan *split)
 {
-    size_t index = 0;
-    EACH_STEP (step, generation) {
-        if (group_present(step->group))
-            fprintf(out, "%-12s %s\n", step->stage->name, describe_stage(step->stage).text);
-        if (!step->stage->multiply)
-            continue;
-        const struct split_plan *split = device_pool_plan_of(pool, index++);
-        if (split->choice[0])
-            fprintf(out, "%-12s %s\n", "", split->choice);
-        for (size_t band = 0; band < split->band_count; band++)
-            fprintf(out, "%-12s %s\n", "", describe_band(&split->bands[band]).text);
+    if (split->choice[0])
+        fprintf(out, "%-12s %s\n", "", split->choice);
+    for (size_t band = 0; band < split->band_count; band++)
+        fprintf(out, "%-12s %s\n", "", describe_band(&split->bands[band]).text);
+}
+
+static void print_parts(FILE *out, const struct generation *generation,
+                        const struct device_pool *pool)
+{
+    size_t job = 0;
+    EACH_PART (part, generation) {
+        if (group_present(part->group))
+            fprintf(out, "%-12s %s\n", part->name, describe_part(part).text);
+        for (size_t i = 0; i < part->job_count; i++)
+            print_job(out, device_pool_plan_of(pool, job++));
     }
 }
 
@@ -129,7 +126,7 @@ void print_plan(FILE *out, const struct generation *generation, const struct dev
             fprintf(out, ", gives %zu values", shape_count(sensor->last->form.shape));
         fputs(inputs_seen(inputs, i) ? "\n" : " (assumed: it does not exist yet)\n", out);
     }
-    print_stages(out, generation, pool);
+    print_parts(out, generation, pool);
     for (size_t i = 0; i < generation->arrays->count; i++) {
         const struct held_array *held = generation->arrays->items[i].held;
         if (held)
@@ -143,7 +140,7 @@ void print_plan(FILE *out, const struct generation *generation, const struct dev
     for (size_t i = 0; i < generation->channel_count; i++) {
         const struct channel *channel = &generation->channels[i];
         fprintf(out, "%-12s %s: %s, shape %s\n", "channel", channel->sum->key, channel->stream.text,
-                shape_text(channel->sum->stage->form.shape).text);
+                shape_text(channel->sum->part->form.shape).text);
     }
     for (size_t i = 0; i < output_count(generation); i++) {
         struct output_plan output = output_plan(generation, i);

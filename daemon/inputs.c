@@ -275,10 +275,9 @@ static bool guess_holds(const struct generation *guessed, const struct generatio
                         size_t index)
 {
     const struct sensor *sensor = &guessed->sensors[index];
-    bool shape_matters =
-        generation_output_of(guessed, guessed->steps[sensor->first_step].stage)->stream;
-    for (size_t step = sensor->first_step; step < sensor->end_step; step++)
-        shape_matters |= guessed->steps[step].stage->type->reads_image;
+    bool shape_matters = generation_output_of(guessed, guessed->parts[sensor->first_stage])->stream;
+    for (size_t place = sensor->first_stage; place < sensor->end_stage; place++)
+        shape_matters |= stage_type(generation_stage(guessed, place))->reads_image;
     struct shape frame = fitted->sensors[index].frame;
     return shape_matters ? shape_equal(sensor->frame, frame)
                          : shape_count(sensor->frame) == shape_count(frame);

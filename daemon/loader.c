@@ -23,7 +23,7 @@ static int draft_settings(struct change *change, const struct generation *presen
             settings_check(change->settings, err) < 0)
             return -1;
         /* An array is read again when it is named, even by the path that it had. */
-        const struct stage_array *named = arrays_find(present->arrays, change->key);
+        const struct named_array *named = arrays_find(present->arrays, change->key);
         if (named)
             change->reread.has[named - present->arrays->items] = true;
     }
@@ -56,7 +56,7 @@ static struct sampled_streams *open_sampled(const struct generation *next,
         return NULL;
     struct sampled_streams *sampled = sampled_streams_open(next, err);
     for (size_t i = 0; sampled && i < sampled->count; i++) {
-        const struct stage_array *array = next->samples[i].array;
+        const struct named_array *array = next->samples[i].array;
         if (array && !sampled->items[i].stream &&
             array->held != arrays_find(present->arrays, array->key)->held) {
             sampled_streams_close(sampled);
@@ -83,7 +83,7 @@ static struct generation *hand_over(struct change *change, struct generation *ne
         return NULL;
     log_generation(next, present);
     char key[SETTINGS_KEY_SIZE];
-    const struct stage_array *array = pipeline_needs_open_loop(change->pipeline, next, key)
+    const struct named_array *array = pipeline_needs_open_loop(change->pipeline, next, key)
                                           ? arrays_find(next->arrays, key)
                                           : NULL;
     bool was_closed = loop_is_closed(change->loop);

@@ -31,11 +31,11 @@ struct monitor {
     struct status status;
     struct loop *loop;
     struct recorder *recorder;
-    size_t steps[STAGES_MAX];               /* behind each of the status's stages */
-    const struct split *splits[STAGES_MAX]; /* of each of them, or NULL */
-    bool lost[STAGES_MAX][DEVICES_MAX];     /* their bands whose loss has been told */
-    size_t sensor_steps[SENSORS_MAX + 1];   /* where each sensor's begin, and the last one's end */
-    size_t mirror_steps[MIRRORS_MAX];
+    size_t parts[PARTS_MAX];               /* behind each of the status's stages */
+    const struct split *splits[PARTS_MAX]; /* of each of them, or NULL */
+    bool lost[PARTS_MAX][DEVICES_MAX];     /* their bands whose loss has been told */
+    size_t sensor_parts[SENSORS_MAX + 1];  /* where each sensor's begin, and the last one's end */
+    size_t mirror_parts[MIRRORS_MAX];
     uint64_t lost_in_silence[SENSORS_MAX]; /* frames in slices */
     struct loop_report report;
     struct error obstacles[OBSTACLES];
@@ -67,8 +67,8 @@ static const char *rejection_text(enum verdict verdict)
 static void write_reason(char *text, size_t size, enum open_reason reason,
                          const struct loop_report *report)
 {
-    if (open_reason_is_fault(reason) && *report->culprit)
-        snprintf(text, size, "%s (%s)", open_reason_text(reason), report->culprit);
+    if (open_reason_is_fault(reason) && *report->readings.faults.culprit)
+        snprintf(text, size, "%s (%s)", open_reason_text(reason), report->readings.faults.culprit);
     else
         snprintf(text, size, "%s", open_reason_text(reason));
 }
@@ -111,12 +111,14 @@ static void log_news(struct monitor *monitor, const struct loop_report *report)
             log_notice("waiting for frames on %s", monitor->status.sensors[i].stream);
         watch_slices(monitor, i, &report->sensors[i]);
     }
-    if (report->faults == before->faults)
+    if (report->readings.faults.count == before->readings.faults.count)
         return;
     char text[STATUS_TEXT_SIZE];
-    write_reason(stpcpy(text, "the loop opened: "), sizeof text / 2, report->last_fault, report);
+    write_reason(stpcpy(text, "the loop opened: "), sizeof text / 2, report->readings.faults.last,
+                 report);
     /* An obstacle has said more than this can. */
-    if (report->last_fault == OPEN_INPUT_MISFIT || monitor->obstacles[OBSTACLE_OUTPUT].kind)
+    if (report->readings.faults.last == OPEN_INPUT_MISFIT ||
+        monitor->obstacles[OBSTACLE_OUTPUT].kind)
         log_error("%s", text);
     else
         note_error(monitor, text);
@@ -133,13 +135,13 @@ static void fill_sensor(struct monitor *monitor, size_t index, const struct loop
     sensor->overrun = counts->losses.overrun;
     sensor->abandoned = counts->losses.abandoned;
     sensor->misnumbered = counts->losses.misnumbered;
-    sensor->flux = report->readings.steps[monitor->sensor_steps[index]].flux;
+    sensor->flux = report->readings.parts[monitor->sensor_parts[index]].flux;
     sensor->empty_subapertures = 0;
     sensor->time_us = 0;
-    for (size_t step = monitor->sensor_steps[index]; step < monitor->sensor_steps[index + 1];
-         step++) {
-        sensor->empty_subapertures += report->readings.steps[step].empty_subapertures;
-        sensor->time_us += report->readings.time_us[step];
+    for (size_t part = monitor->sensor_parts[index]; part < monitor->sensor_parts[index + 1];
+         part++) {
+        sensor->empty_subapertures += report->readings.parts[part].empty_subapertures;
+        sensor->time_us += report->readings.time_us[part];
     }
 }
 
@@ -149,34 +151,35 @@ static void fill_units(struct monitor *monitor, const struct loop_report *report
     for (size_t i = 0; i < status->sensor_count; i++)
         fill_sensor(monitor, i, report);
     for (size_t i = 0; i < status->mirror_count; i++) {
-        status->mirrors[i].clipped = report->readings.steps[monitor->mirror_steps[i]].clipped;
-        status->mirrors[i].time_us = report->readings.time_us[monitor->mirror_steps[i]];
+        status->mirrors[i].clipped = report->readings.parts[monitor->mirror_parts[i]].clipped;
+        status->mirrors[i].time_us = report->readings.time_us[monitor->mirror_parts[i]];
     }
 }
 
 static void fill_counts(struct monitor *monitor, const struct loop_report *report)
 {
     struct status *status = &monitor->status;
-    status->closed = report->open == OPEN_NOT;
+    status->closed = report->readings.open == OPEN_NOT;
     if (status->controlled)
-        write_reason(status->open_reason, sizeof status->open_reason, report->open, report);
+        write_reason(status->open_reason, sizeof status->open_reason, report->readings.open,
+                     report);
     status->generation = report->generation;
     status->frames = report->frames;
     status->missed = report->missed;
     status->rejected = report->rejected;
-    status->flux = report->readings.steps[0].flux;
+    status->flux = report->readings.parts[0].flux;
     status->saturated_frames = report->readings.limited_frames;
     status->saturated_modes = status->saturations = status->clipped = status->empty_subapertures =
         0;
-    for (const struct stage_readings *step = report->readings.steps;
-         step < report->readings.steps + STAGES_MAX; step++) {
-        status->saturated_modes += step->saturated_modes;
-        status->saturations += step->saturations;
-        status->clipped += step->clipped;
-        status->empty_subapertures += step->empty_subapertures;
+    for (const struct part_readings *part = report->readings.parts;
+         part < report->readings.parts + PARTS_MAX; part++) {
+        status->saturated_modes += part->saturated_modes;
+        status->saturations += part->saturations;
+        status->clipped += part->clipped;
+        status->empty_subapertures += part->empty_subapertures;
     }
     for (size_t i = 0; i < status->stage_count; i++)
-        status->stages[i].time_us = report->readings.time_us[monitor->steps[i]];
+        status->stages[i].time_us = report->readings.time_us[monitor->parts[i]];
     status_set_residuals(status, report->mean_squares, report->modes);
 }
 
@@ -311,18 +314,17 @@ static void list_stages(struct monitor *monitor, const struct generation *genera
 {
     struct status *status = &monitor->status;
     status->controlled = generation->controller;
-    status->projects = generation->first_mirror_step < generation->step_count;
+    status->projects = generation->mirror_count > 0;
     status->stage_count = 0;
-    EACH_STEP (step, generation) {
-        if (!group_present(step->group))
+    EACH_PART (part, generation) {
+        if (!group_present(part->group))
             continue;
         size_t place = status->stage_count++;
-        const char *output = generation_output_of(generation, step->stage)->stream;
-        snprintf(status->stages[place].name, sizeof status->stages[place].name, "%s",
-                 step->stage->name);
+        const char *output = generation_output_of(generation, part)->stream;
+        snprintf(status->stages[place].name, sizeof status->stages[place].name, "%s", part->name);
         snprintf(status->stages[place].output, STATUS_NAME_SIZE, "%s", output ? output : "");
-        monitor->steps[place] = (size_t)(step - generation->steps);
-        monitor->splits[place] = step->stage->multiply ? step->stage->multiply->split : NULL;
+        monitor->parts[place] = part->place;
+        monitor->splits[place] = part->job_count ? part->jobs[0].multiply->split : NULL;
     }
 }
 
@@ -336,17 +338,17 @@ static void list_units(struct monitor *monitor, const struct generation *generat
         *sensor = (struct sensor_status){.flux = NAN};
         snprintf(sensor->name, sizeof sensor->name, "%s", settings->sensor_names[i]);
         snprintf(sensor->stream, sizeof sensor->stream, "%s", generation->sensors[i].input->stream);
-        monitor->sensor_steps[i] = generation->sensors[i].first_step;
-        monitor->sensor_steps[i + 1] = generation->sensors[i].end_step;
+        monitor->sensor_parts[i] = generation->sensors[i].first_stage;
+        monitor->sensor_parts[i + 1] = generation->sensors[i].end_stage;
     }
-    for (size_t step = generation->first_mirror_step; step < generation->step_count; step++) {
-        size_t i = generation->steps[step].group->unit;
-        const struct vector *map = generation_output_of(generation, generation->steps[step].stage);
+    for (size_t i = 0; i < generation->mirror_count; i++) {
+        const struct part *part = mirror_part(generation->mirrors[i]);
+        const struct vector *map = generation_output_of(generation, part);
         struct mirror_status *mirror = &status->mirrors[i];
         *mirror = (struct mirror_status){.actuators = shape_count(map->shape)};
         snprintf(mirror->name, sizeof mirror->name, "%s", settings->mirror_names[i]);
         snprintf(mirror->output, sizeof mirror->output, "%s", map->stream ? map->stream : "");
-        monitor->mirror_steps[i] = step;
+        monitor->mirror_parts[i] = part->place;
         status->mirror_count = i + 1;
     }
 }

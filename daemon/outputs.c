@@ -45,7 +45,7 @@ static struct output_plan plan_statistics(const struct generation *generation, s
         return plan;
     const char *base = generation->measured->stream;
     if (!base)
-        base = group_present(settings_group(settings, generation->measured->stage->name))
+        base = group_present(settings_group(settings, generation->measured->part->name))
                    ? settings->name
                    : generation->sensors[0].input->stream;
     const char *suffix = traces ? "trace" : which == OUTPUT_AVERAGES ? "ave" : "rms";
@@ -300,7 +300,7 @@ static int reopen(struct outputs *outputs, size_t index, bool replace, struct lo
 static void stop_driving(const struct output_state *item, enum stream_health health,
                          struct loop *loop)
 {
-    char culprit[LOOP_CULPRIT_SIZE];
+    char culprit[CULPRIT_SIZE];
     snprintf(culprit, sizeof culprit, "%s %s%s", item->plan.name, stream_health_text(health),
              health == STREAM_REPLACED ? ", or its link was pointed elsewhere" : "");
     loop_open(loop, EVENT_OUTPUT_LOST, culprit);

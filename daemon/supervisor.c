@@ -88,9 +88,9 @@ void supervisor_confine(struct supervisor *self, const struct allotment *allotme
 static int plan(struct supervisor *self, struct error *err)
 {
     struct split_request requests[POOL_SPLITS_MAX];
-    size_t count = pipeline_requests(self->first, requests);
+    size_t count = jobs_requests(self->first, requests);
     self->pool = self->allotment ? device_pool_plan_within(requests, count, self->allotment, err)
-                                 : pipeline_plan(self->first, err);
+                                 : jobs_plan(self->first, err);
     return self->pool ? 0 : -1;
 }
 
@@ -128,7 +128,7 @@ int supervisor_open(struct supervisor *self, struct error *err)
     log_generation(generation, NULL);
     log_plan(generation, self->pool);
     struct error warning = {0};
-    self->pipeline = pipeline_open(generation, self->pool, &warning, err);
+    self->pipeline = pipeline_create(generation, self->pool, &warning, err);
     self->first = NULL;
     self->pool = NULL;
     warn(&warning);
@@ -157,7 +157,7 @@ static void end_loop(struct supervisor *self)
     if (self->monitor)
         monitor_watch(self->monitor, NULL, NULL);
     loop_free(self->loop);
-    pipeline_close(self->pipeline);
+    pipeline_free(self->pipeline);
     outputs_close(self->outputs);
     self->loop = NULL;
     self->pipeline = NULL;

@@ -56,7 +56,7 @@ static bool has_update(struct watched *watched, const struct array *loaded)
 
 /* A sampled stream is watched only while it is absent. Once it exists, the loop reads it itself. */
 static const char *name_to_watch(const struct generation *generation,
-                                 const struct stage_array *array)
+                                 const struct named_array *array)
 {
     struct setting setting;
     if (array->absent && settings_find(generation->settings, array->key, &setting))
@@ -70,7 +70,7 @@ struct array_set watched_streams_poll(struct watched_streams *streams,
     static const struct array nothing;
     struct array_set updated = {0};
     for (size_t i = 0; i < generation->arrays->count; i++) {
-        const struct stage_array *array = &generation->arrays->items[i];
+        const struct named_array *array = &generation->arrays->items[i];
         struct watched **watched = &streams->items[i];
         const char *name = name_to_watch(generation, array);
         if (*watched && (!name || strcmp((*watched)->named.name, name) != 0))

@@ -38,17 +38,19 @@ $(BUILD)/tests/module/%.so: $(BUILD)/obj/tests/module/%.o $(CORE)
 
 test-programs: $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/module/*.c))
 
-# Both programs again, with the made-up stage of tests/stage/ and one more line in the stage table.
+# Both programs again, with the parts of tests/made_up/ and a line for each in the table of parts.
 
-MADE_UP := $(BUILD)/tests/stage
+MADE_UP := $(BUILD)/tests/made_up
 
-$(MADE_UP)/table.o: lib/stages/table.c lib/stages/stage.h
+$(MADE_UP)/table.o: lib/pipeline/parts.c $(BUILD)/obj/lib/pipeline/parts.o
 	@mkdir -p $(@D)
-	@sed '/STAGE(reconstruct)/a STAGE(smooth) \\' $< | $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -xc -c - -o $@
+	@sed '/STAGE(reconstruct)/a STAGE(smooth) \\\nCONTROLLER(proportional) \\' $< | \
+	    $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -xc -c - -o $@
 
 $(MADE_UP)/aortcd: $(call objects,$(DAEMON_SOURCES))
 $(MADE_UP)/aortc: $(call objects,$(CLI_SOURCES))
-$(MADE_UP)/aortcd $(MADE_UP)/aortc: $(MADE_UP)/table.o $(BUILD)/obj/tests/stage/smooth.o $(TOOLS) $(CORE)
+$(MADE_UP)/aortcd $(MADE_UP)/aortc: $(MADE_UP)/table.o $(call objects,$(wildcard tests/made_up/*.c)) \
+    $(TOOLS) $(CORE)
 	@echo "  LINK  $@"
 	@$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(CORE_LIBS) $(TOOL_LIBS) -o $@
 

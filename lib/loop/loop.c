@@ -53,37 +53,33 @@ struct loop {
 
 /* The real-time thread. Nothing here allocates, logs or locks. */
 
-/* After anything that may have opened or closed the loop, or begun or ended a ramp. */
-static void note_state(struct loop *loop, const char *culprit)
+/*
+ * After anything that may have opened or closed the loop, or begun or ended a ramp: tells the
+ * recorder and the other threads what the pipeline has decided.
+ */
+static void announce_state(struct loop *loop)
 {
-    enum open_reason open = pipeline_open_reason(loop->pipeline);
-    unsigned driving = (open == OPEN_NOT ? DRIVING_CLOSED : 0) |
+    unsigned driving = (pipeline_is_closed(loop->pipeline) ? DRIVING_CLOSED : 0) |
                        (pipeline_is_zeroing(loop->pipeline) ? DRIVING_ZERO : 0);
     if (driving == atomic_load_explicit(&loop->driving, memory_order_relaxed))
         return;
     recorder_mark(loop->recorder, loop->pipeline, false);
-    if (open != loop->counts.open && open_reason_is_fault(open)) {
-        loop->counts.faults++;
-        loop->counts.last_fault = open;
-        *stpncpy(loop->counts.culprit, culprit ? culprit : "", LOOP_CULPRIT_SIZE - 1) = '\0';
-    }
-    loop->counts.open = open;
     atomic_store(&loop->driving, driving);
 }
 
 static void signal_event(struct loop *loop, enum loop_event event, const char *culprit)
 {
-    bool was_closed = loop->counts.open == OPEN_NOT;
-    pipeline_signal(loop->pipeline, event);
-    note_state(loop, culprit);
+    bool was_closed = pipeline_is_closed(loop->pipeline);
+    pipeline_blame(loop->pipeline, event, culprit);
+    announce_state(loop);
     /* Frames are judged otherwise in an open loop. */
-    if (was_closed && loop->counts.open != OPEN_NOT && pipeline_culprit(loop->pipeline))
+    if (was_closed && !pipeline_is_closed(loop->pipeline) && pipeline_culprit(loop->pipeline))
         frame_sets_drop(loop->sets);
 }
 
 static void watch_mirrors(struct loop *loop)
 {
-    const struct output *written = publisher_observe(loop->publisher, loop->generation, false);
+    const struct output *written = publisher_observe(loop->publisher, loop->pipeline, false);
     if (!written)
         return;
     signal_event(loop, stream_broken(written->stream) ? EVENT_OUTPUT_LOST : EVENT_MIRROR_WRITTEN,
@@ -110,7 +106,7 @@ static void move(struct loop *loop)
     /* What the mirrors do while the loop is open matters to no frame until it closes. */
     if (zeroing || !loop->generation->controller)
         recorder_mark(loop->recorder, loop->pipeline, zeroing);
-    note_state(loop, NULL);
+    announce_state(loop);
     pipeline_rest(loop->pipeline);
     loop->next_move_ns = clock_now_ns() + loop->move_period_ns;
 }
@@ -186,9 +182,10 @@ static void process(struct loop *loop)
     bool zeroing = pipeline_is_zeroing(loop->pipeline);
     enum verdict verdict = pipeline_compute(loop->pipeline, set.missed);
     int64_t published_ns = publish_results(loop->publisher, generation, set.origin);
+    bool closed = pipeline_is_closed(loop->pipeline);
     pipeline_complete(loop->pipeline);
     if (verdict == VERDICT_GOOD)
-        publish_remainder(loop->publisher, generation, loop->counts.open == OPEN_NOT, set.origin);
+        publish_remainder(loop->publisher, generation, closed, set.origin);
 
     struct frame_facts facts = {set.origin->count, set.missed,   set.origin->atime,
                                 set.seen_ns,       published_ns, verdict};
@@ -196,8 +193,7 @@ static void process(struct loop *loop)
     recorder_frame(loop->recorder, loop->pipeline, &facts);
     if (zeroing && verdict == VERDICT_GOOD)
         count_zero(loop);
-    const struct sensor *culprit = pipeline_culprit(loop->pipeline);
-    note_state(loop, culprit && generation->sensor_count > 1 ? culprit->label : NULL);
+    announce_state(loop);
     pipeline_rest(loop->pipeline);
     watch_devices(loop, &facts);
     const struct sensor *frozen = frame_sets_find_frozen(loop->sets);
@@ -326,7 +322,6 @@ struct loop *loop_start(struct pipeline *pipeline, const struct output *outputs,
     loop->recorder = recorder;
     loop->move_period_ns = MOVE_NS;
     loop->counts.generation = number;
-    loop->counts.open = pipeline_open_reason(pipeline);
     loop->counts.modes = loop->generation->modes;
     loop->publisher = publisher_create(loop->generation, outputs);
     loop->mean_squares = padded_alloc(loop->counts.modes);
@@ -375,7 +370,7 @@ static void take_input(struct loop *loop, void *argument)
     const struct input_errand *input = argument;
     /* A camera that keeps making its stream anew, with no frames, must not hold the loop closed. */
     frame_sets_set_input(loop->sets, input->sensor, input->reader, input->type,
-                         loop->counts.open != OPEN_NOT);
+                         !pipeline_is_closed(loop->pipeline));
 }
 
 void loop_set_input(struct loop *loop, size_t sensor, struct reader *reader, enum element_type type)
@@ -436,7 +431,7 @@ static void refuse_while_closed(const struct loop *loop, const struct generation
 {
     char key[SETTINGS_KEY_SIZE];
     pipeline_needs_open_loop(loop->pipeline, next, key);
-    const struct stage_array *array = arrays_find(next->arrays, key);
+    const struct named_array *array = arrays_find(next->arrays, key);
     const char *stream = array && array->held ? array_stream_name(array->held->location) : NULL;
     if (stream && array->held->array.stream_count == 0)
         error_format(err, ERROR_INPUT,
@@ -480,20 +475,6 @@ void loop_open(struct loop *loop, enum loop_event event, const char *culprit)
     send(loop, take_event, &(struct event_errand){event, culprit});
 }
 
-/* The stream of a mirror that does not hold the command, or NULL. */
-static const char *find_other_shape(struct loop *loop)
-{
-    const struct generation *generation = loop->generation;
-    for (size_t i = 0; i < generation->vector_count; i++) {
-        const struct vector *vector = &generation->vectors[i];
-        const struct stream *stream = publisher_output(loop->publisher, i)->stream;
-        if (vector->drives_mirror &&
-            !(stream && pipeline_mirror_holds(loop->pipeline, vector, stream_pixels(stream))))
-            return vector->stream;
-    }
-    return NULL;
-}
-
 struct close_errand {
     bool blend;
     struct closing closing;
@@ -502,28 +483,22 @@ struct close_errand {
 static void close_if_safe(struct loop *loop, void *argument)
 {
     struct close_errand *errand = argument;
-    struct closing *closing = &errand->closing;
+    struct close_request request = {errand->blend, .flowing = frame_sets_flowing(loop->sets)};
     watch_mirrors(loop);
-    closing->outcome = CLOSING_DONE;
-    if (loop->counts.open == OPEN_NOT)
-        return;
-    sample_streams(loop->sampled, loop->generation, SAMPLE_ALL);
-    const struct sensor *dark =
-        frame_sets_flowing(loop->sets) ? pipeline_dark_sensor(loop->pipeline) : NULL;
-    const char *stream = dark ? dark->input->stream : errand->blend ? NULL : find_other_shape(loop);
-    if (pipeline_is_zeroing(loop->pipeline)) {
-        closing->outcome = CLOSING_WHILE_ZEROING;
-    } else if (stream) {
-        closing->outcome = dark ? CLOSING_NO_LIGHT : CLOSING_OTHER_SHAPE;
-        *stpncpy(closing->stream, stream, STREAM_NAME_MAX) = '\0';
-    } else {
-        publisher_observe(loop->publisher, loop->generation, true);
-        loop->closed_ns = clock_now_ns();
-        if (pipeline_resume(loop->pipeline))
-            signal_event(loop, EVENT_CLOSE, NULL);
-        else
-            closing->outcome = CLOSING_NO_MAP;
+    for (size_t i = 0; i < loop->generation->vector_count; i++) {
+        const struct vector *vector = &loop->generation->vectors[i];
+        const struct stream *stream = publisher_output(loop->publisher, i)->stream;
+        if (vector->drives_mirror)
+            request.shapes[request.count++] =
+                (struct held_shape){vector, stream ? stream_pixels(stream) : NULL};
     }
+    bool was_open = !pipeline_is_closed(loop->pipeline);
+    if (was_open)
+        sample_streams(loop->sampled, loop->generation, SAMPLE_ALL);
+    errand->closing = pipeline_close_loop(loop->pipeline, &request);
+    if (was_open && errand->closing.outcome == CLOSING_DONE)
+        loop->closed_ns = clock_now_ns();
+    announce_state(loop);
 }
 
 struct closing loop_close(struct loop *loop, bool blend)
@@ -540,7 +515,7 @@ static void zero(struct loop *loop, void *reached_before)
     if (pipeline_is_zeroing(loop->pipeline))
         return;
     sample_streams(loop->sampled, loop->generation, SAMPLE_FOR_LATER | SAMPLE_CHANNELS);
-    publisher_observe(loop->publisher, loop->generation, true);
+    publisher_observe(loop->publisher, loop->pipeline, true);
     pipeline_signal(loop->pipeline, EVENT_ZERO);
     move(loop);
 }

@@ -12,8 +12,6 @@
 #include "lib/loop/publisher.h"
 #include "lib/status/histogram.h"
 
-enum { LOOP_CULPRIT_SIZE = 192 };
-
 struct loop;
 
 /*
@@ -44,18 +42,6 @@ struct generation *loop_adopt(struct loop *loop, struct generation *next,
 /* Opens the loop, for the reason that `event` stands for. `culprit` says more, or is NULL. */
 void loop_open(struct loop *loop, enum loop_event event, const char *culprit);
 
-struct closing {
-    enum {
-        CLOSING_DONE,
-        CLOSING_STOPPED,
-        CLOSING_WHILE_ZEROING,
-        CLOSING_NO_LIGHT,
-        CLOSING_OTHER_SHAPE, /* a mirror does not hold what the command projects to */
-        CLOSING_NO_MAP,
-    } outcome;
-    char stream[STREAM_NAME_MAX + 1]; /* of the sensor or the mirror at fault */
-};
-
 /* With `blend`, it closes on whatever the mirrors hold. */
 struct closing loop_close(struct loop *loop, bool blend);
 /* Starts the ramp. Returns loop_zeros_reached as it was before. */
@@ -77,10 +63,6 @@ struct loop_report {
     uint64_t rejected_for[SENSORS_MAX]; /* by the sensor whose frame was to blame, if any was */
     bool flowing;                       /* all sensors are */
     struct sensor_report sensors[SENSORS_MAX];
-    enum open_reason open;
-    uint64_t faults; /* times that the loop opened by itself */
-    enum open_reason last_fault;
-    char culprit[LOOP_CULPRIT_SIZE]; /* of that fault; may be empty */
     struct pipeline_readings readings;
     size_t modes;
     const float *mean_squares; /* lasts until the next call */

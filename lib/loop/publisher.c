@@ -42,9 +42,10 @@ struct output *publisher_output(struct publisher *publisher, size_t index)
     return &publisher->outputs[index];
 }
 
-const struct output *publisher_observe(struct publisher *publisher,
-                                       const struct generation *generation, bool all)
+const struct output *publisher_observe(struct publisher *publisher, struct pipeline *pipeline,
+                                       bool all)
 {
+    const struct generation *generation = pipeline_generation(pipeline);
     const struct output *written = NULL;
     for (size_t i = 0; i < generation->vector_count; i++) {
         struct output *output = &publisher->outputs[i];
@@ -55,11 +56,9 @@ const struct output *publisher_observe(struct publisher *publisher,
             written = output;
         else if (output->observed && !all)
             continue;
-        struct stage *stage = generation->vectors[i].stage;
-        /* The controller's command must stay its own until it is told to carry on from the mirror.
-         */
-        if (all || stage != generation->controller)
-            stage->type->observe(stage, stream_pixels(output->stream));
+        pipeline_observe(
+            pipeline, (struct held_shape){&generation->vectors[i], stream_pixels(output->stream)},
+            all);
         output->observed = true;
         output->count = count;
     }
@@ -68,7 +67,7 @@ const struct output *publisher_observe(struct publisher *publisher,
 
 static bool is_mirror(const struct vector *vector)
 {
-    return vector->stage->type->group.scope == SCOPE_MIRROR;
+    return vector->part->type->group.scope == SCOPE_MIRROR;
 }
 
 void publisher_prepare(const struct publisher *publisher, const struct generation *generation)
@@ -78,7 +77,7 @@ void publisher_prepare(const struct publisher *publisher, const struct generatio
         const struct vector *vector = &generation->vectors[i];
         if (prepared && !is_mirror(vector))
             return;
-        if (vector->index == 0 && publisher->outputs[i].writer && !vector->stage->skips) {
+        if (vector->index == 0 && publisher->outputs[i].writer && !vector->part->skips) {
             writer_prepare(publisher->outputs[i].writer);
             prepared = true;
         }
@@ -100,7 +99,7 @@ static bool publish(struct publisher *publisher, const struct generation *genera
 static bool publish_mirrors(struct publisher *publisher, const struct generation *generation,
                             const struct frame *origin)
 {
-    struct writer *written[STAGES_MAX];
+    struct writer *written[MIRRORS_MAX];
     size_t count = 0;
     for (size_t i = generation->vector_count; i-- > 0 && is_mirror(&generation->vectors[i]);) {
         const struct vector *vector = &generation->vectors[i];
@@ -127,7 +126,7 @@ int64_t publish_results(struct publisher *publisher, const struct generation *ge
     bool published = publish_mirrors(publisher, generation, origin);
     for (size_t i = generation->vector_count; i-- > 0;) {
         const struct vector *vector = &generation->vectors[i];
-        enum group_scope scope = vector->stage->type->group.scope;
+        enum group_scope scope = vector->part->type->group.scope;
         /* In a move, the sensors' vectors are those of a set that is not whole yet. */
         if (vector->index > 0 || scope == SCOPE_MIRROR || (!origin && scope == SCOPE_SENSOR))
             continue;
@@ -157,7 +156,7 @@ void publish_remainder(struct publisher *publisher, const struct generation *gen
     for (size_t i = 0; i < generation->vector_count; i++) {
         const struct vector *vector = &generation->vectors[i];
         if (vector->index > 0 &&
-            (closed || !vector->stage->type->outputs[vector->index].closed_only))
+            (closed || !vector->part->type->group.outputs[vector->index].closed_only))
             publish(publisher, generation, i, origin);
     }
     const struct output *outputs = publisher->outputs + generation->vector_count;

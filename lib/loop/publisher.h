@@ -32,8 +32,8 @@ struct output *publisher_output(struct publisher *publisher, size_t index);
  * Tells the stages what their mirrors hold: all of them, or those that another program has written
  * or that are new. Returns one that another program has written, or NULL.
  */
-const struct output *publisher_observe(struct publisher *publisher,
-                                       const struct generation *generation, bool all);
+const struct output *publisher_observe(struct publisher *publisher, struct pipeline *pipeline,
+                                       bool all);
 /* Fetches the memory of the mirrors, or else of the last output, while a device is at work. */
 void publisher_prepare(const struct publisher *publisher, const struct generation *generation);
 /*

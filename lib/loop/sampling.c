@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-static void copy_draft(const struct stream *stream, const struct sample *sample)
+static void copy_incoming(const struct stream *stream, const struct sample *sample)
 {
-    elements_convert(sample->draft, ELEMENT_F32, stream_pixels(stream),
+    elements_convert(sample->incoming, ELEMENT_F32, stream_pixels(stream),
                      stream_info(stream)->format.type, sample->count);
 }
 
@@ -14,7 +14,7 @@ static bool read_update(struct sampled_stream *source, const struct sample *samp
     struct stream_mark mark;
     if (stream_count(source->stream) == source->taken || !stream_read_begin(source->stream, &mark))
         return false;
-    copy_draft(source->stream, sample);
+    copy_incoming(source->stream, sample);
     if (!stream_read_end(source->stream, &mark))
         return false;
     source->taken = mark.count;
@@ -28,7 +28,7 @@ static bool take(struct sampled_stream *source, const struct generation *generat
         return false;
     /* One element cannot tear, and cudacomp's users store it without counting. */
     if (sample->option->first_element)
-        copy_draft(source->stream, sample);
+        copy_incoming(source->stream, sample);
     else if (!read_update(source, sample))
         return false;
     return !stream_broken(source->stream) && generation_take_sample(generation, sample);
@@ -39,9 +39,9 @@ static bool take_channel(struct sampled_stream *source, const struct generation 
 {
     const struct sample *sum = channel->sum;
     if (!source->stream || !read_update(source, sum) || stream_broken(source->stream) ||
-        !generation->kernels->shift(sum->draft, NULL, NULL, sum->count))
+        !generation->kernels->shift(sum->incoming, NULL, NULL, sum->count))
         return false;
-    memcpy(channel->values, sum->draft, sum->count * sizeof(float));
+    memcpy(channel->values, sum->incoming, sum->count * sizeof(float));
     return true;
 }
 

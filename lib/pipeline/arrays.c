@@ -66,7 +66,7 @@ bool array_is_absent(const char *text, const char *directory)
 
 /* Like any other array it is looked for only when asked, so a bad one holds up no other change. */
 static bool is_absent(const struct settings *settings, const struct setting *setting,
-                      const struct stage_array *before, bool reread)
+                      const struct named_array *before, bool reread)
 {
     const char *text = *option_array(setting->option, setting->field);
     if (before && !reread && array_is_optional(text)) {
@@ -98,12 +98,12 @@ struct arrays *arrays_load(const struct settings *settings, const struct arrays 
     struct arrays *arrays = allocate(settings, err);
     for (struct setting setting = {0}; arrays && next_item(settings, &setting);) {
         size_t place = arrays->count++;
-        struct stage_array *item = &arrays->items[place];
+        struct named_array *item = &arrays->items[place];
         memcpy(item->key, setting.key, sizeof item->key);
         item->option = setting.option;
         if (!setting_array(&setting))
             continue;
-        const struct stage_array *before = previous ? arrays_find(previous, item->key) : NULL;
+        const struct named_array *before = previous ? arrays_find(previous, item->key) : NULL;
         item->absent = is_absent(settings, &setting, before, reread && reread->has[place]);
         if (item->absent)
             continue;
@@ -133,7 +133,7 @@ void arrays_release(struct arrays *arrays)
     free(arrays);
 }
 
-const struct stage_array *arrays_find(const struct arrays *arrays, const char *key)
+const struct named_array *arrays_find(const struct arrays *arrays, const char *key)
 {
     for (size_t i = 0; i < arrays->count; i++)
         if (strcasecmp(arrays->items[i].key, key) == 0)
@@ -141,10 +141,10 @@ const struct stage_array *arrays_find(const struct arrays *arrays, const char *k
     return NULL;
 }
 
-const struct stage_array *arrays_of_group(const struct arrays *arrays, const struct group *group,
+const struct named_array *arrays_of_group(const struct arrays *arrays, const struct group *group,
                                           size_t *count)
 {
-    const struct stage_array *first = NULL;
+    const struct named_array *first = NULL;
     *count = 0;
     for (const struct option *option = group->kind->options; option->name; option++) {
         struct setting setting = group_setting(group, option);

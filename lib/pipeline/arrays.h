@@ -2,6 +2,7 @@
 #ifndef LIB_PIPELINE_ARRAYS_H
 #define LIB_PIPELINE_ARRAYS_H
 
+#include "lib/part/part.h"
 #include "lib/settings/settings.h"
 
 enum { ARRAYS_MAX = 1024 };
@@ -13,7 +14,7 @@ enum { ARRAYS_MAX = 1024 };
 struct arrays {
     atomic_size_t references;
     size_t count;
-    struct stage_array items[];
+    struct named_array items[];
 };
 
 /* Some of the items, by their places. All zero is none. */
@@ -35,9 +36,9 @@ void arrays_release(struct arrays *arrays);
 bool array_is_absent(const char *text, const char *directory);
 
 /* The item with that key, in any letter case, or NULL. */
-const struct stage_array *arrays_find(const struct arrays *arrays, const char *key);
+const struct named_array *arrays_find(const struct arrays *arrays, const char *key);
 /* The items of one group, which lie together. */
-const struct stage_array *arrays_of_group(const struct arrays *arrays, const struct group *group,
+const struct named_array *arrays_of_group(const struct arrays *arrays, const struct group *group,
                                           size_t *count);
 /* Whether both hold the very same arrays. */
 bool arrays_identical(const struct arrays *a, const struct arrays *b);

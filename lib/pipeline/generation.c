@@ -6,114 +6,136 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "lib/stages/control.h"
 
-/* The stages that run, in order, before any is created. */
-static void list_steps(struct generation *generation)
+/* A generation that is being built. */
+struct building {
+    struct generation *generation;
+    const struct generation *previous;     /* or NULL */
+    const struct group *groups[PARTS_MAX]; /* of the parts, before those are created */
+};
+
+static bool takes_pixels(const struct group *group)
 {
+    return group->kind->role == ROLE_STAGE &&
+           ((const struct stage_type *)group->kind)->takes_pixels;
+}
+
+static void list_parts(struct building *building)
+{
+    struct generation *generation = building->generation;
     const struct settings *settings = generation->settings;
     for (const struct group *group = settings->groups;
          group < settings->groups + settings->group_count; group++) {
-        if (!group->stage || !(group_present(group) || group->stage->takes_pixels))
+        if (group->kind->role == ROLE_NONE || !(group_present(group) || takes_pixels(group)))
             continue;
-        assert(generation->step_count < STAGES_MAX);
-        size_t step = generation->step_count++;
-        generation->steps[step].group = group;
-        if (group->stage->takes_pixels)
-            generation->sensors[group->unit].first_step = step;
+        assert(generation->part_count < PARTS_MAX);
+        size_t place = generation->part_count++;
+        building->groups[place] = group;
+        if (takes_pixels(group))
+            generation->sensors[group->unit].first_stage = place;
         if (group->kind->scope == SCOPE_SENSOR)
-            generation->first_shared_step = generation->sensors[group->unit].end_step = step + 1;
-        if (group->kind->scope != SCOPE_MIRROR)
-            generation->first_mirror_step = step + 1;
+            generation->first_shared_stage = generation->sensors[group->unit].end_stage = place + 1;
+        generation->stage_count += group->kind->role == ROLE_STAGE;
+        generation->mirror_count += group->kind->role == ROLE_MIRROR;
     }
 }
 
-/* Only the matrix of a loop-wide stage knows how to pass over the elements that are left out. */
-static bool feeds_matrix(const struct generation *generation, const struct step *step)
+/* Only the matrix of a shared stage knows how to pass over the elements that are left out. */
+static bool feeds_matrix(const struct building *building, size_t place)
 {
-    size_t next = (size_t)(step + 1 - generation->steps);
-    if (step->group->kind->scope == SCOPE_SENSOR &&
-        next == generation->sensors[step->group->unit].end_step)
-        next = generation->first_shared_step;
-    return next < generation->first_mirror_step && generation->steps[next].group->stage->multiplies;
+    const struct generation *generation = building->generation;
+    const struct group *group = building->groups[place];
+    size_t next = place + 1;
+    if (group->kind->scope == SCOPE_SENSOR && next == generation->sensors[group->unit].end_stage)
+        next = generation->first_shared_stage;
+    return next < generation->stage_count && building->groups[next]->kind->multiplies;
 }
 
-static struct stage_setup begin_setup(const struct generation *generation, const struct step *step)
+static struct part_setup begin_setup(const struct generation *generation, const struct group *group)
 {
-    struct stage_setup setup = {.name = step->group->path, .settings = step->group->values};
-    setup.arrays = arrays_of_group(generation->arrays, step->group, &setup.array_count);
+    struct part_setup setup = {.name = group->path, .settings = group->values};
+    setup.arrays = arrays_of_group(generation->arrays, group, &setup.array_count);
     return setup;
 }
 
-static struct vector_form find_input(struct generation *generation, struct step *step)
+static struct vector_form find_input(const struct building *building, size_t place)
 {
-    if (step->group->stage->takes_pixels) {
-        const struct sensor *sensor = &generation->sensors[step->group->unit];
+    const struct generation *generation = building->generation;
+    if (takes_pixels(building->groups[place])) {
+        const struct sensor *sensor = &generation->sensors[building->groups[place]->unit];
         struct vector_form form = whole_form(sensor->frame);
         form.slicing = sensor->slicing;
         form.arrival = sensor->slicing ? sensor->slicing->slice_of : NULL;
         return form;
     }
     /* All mirrors take the same vector. */
-    size_t place = min_size((size_t)(step - generation->steps), generation->first_mirror_step);
-    if (place == generation->first_shared_step && generation->sensor_count > 1)
+    place = min_size(place, generation->part_count - generation->mirror_count);
+    if (place == generation->first_shared_stage && generation->sensor_count > 1)
         return generation->joined.form;
-    step->source = generation->steps[place - 1].stage;
-    return step->source->form;
+    return generation->parts[place - 1]->form;
 }
 
-static int create_stage(struct generation *generation, struct step *step,
-                        const struct generation *previous, struct error *err)
+static int create_part(const struct building *building, size_t place, struct error *err)
 {
-    const struct group *group = step->group;
-    struct stage_setup setup = begin_setup(generation, step);
-    setup.input = find_input(generation, step);
-    setup.feeds_matrix = feeds_matrix(generation, step);
+    struct generation *generation = building->generation;
+    const struct group *group = building->groups[place];
+    const struct part_type *type = part_type_of(group->kind);
+    struct part_setup setup = begin_setup(generation, group);
+    setup.input = find_input(building, place);
+    setup.feeds_matrix = feeds_matrix(building, place);
     setup.sole_input = generation->sensor_count == 1;
-    setup.previous = previous ? generation_stage(previous, group->path) : NULL;
-    setup.controller = generation->controller;
-    step->stage = group->stage->create(&setup, err);
-    if (!step->stage)
+    setup.previous = building->previous ? generation_part(building->previous, group->path) : NULL;
+    struct part *part = generation->parts[place] = type->create(&setup, err);
+    if (!part)
         return -1;
-    step->stage->type = group->stage;
-    step->stage->name = group->path;
-    if (group->stage->controls)
-        generation->controller = step->stage;
+    part->type = type;
+    part->group = group;
+    part->name = group->path;
+    part->place = place;
+    if (group->kind->role == ROLE_CONTROLLER) {
+        generation->controller = (struct controller *)part;
+        generation->policy = group->values;
+    }
+    if (group->kind->role == ROLE_MIRROR)
+        generation->mirrors[place + generation->mirror_count - generation->part_count] =
+            mirror_of(part);
     return 0;
 }
 
-static int create_sensor(struct generation *generation, size_t index, struct shape frame,
-                         const struct generation *previous, struct error *err)
+static int create_sensor(const struct building *building, size_t index, struct shape frame,
+                         struct error *err)
 {
+    struct generation *generation = building->generation;
     struct sensor *sensor = &generation->sensors[index];
     if (sensor_init(sensor, generation->settings, generation->arrays, index, frame, err) < 0)
         return -1;
-    for (size_t i = sensor->first_step; i < sensor->end_step; i++) {
-        if (create_stage(generation, &generation->steps[i], previous, err) < 0)
+    for (size_t i = sensor->first_stage; i < sensor->end_stage; i++) {
+        if (create_part(building, i, err) < 0)
             return -1;
-        sensor->last = generation->steps[i].stage;
+        sensor->last = generation->parts[i];
     }
     return 0;
 }
 
 /* The matrix's columns beyond `taken`. */
-static size_t spare_columns(const struct generation *generation, size_t taken)
+static size_t spare_columns(const struct building *building, size_t taken)
 {
-    const struct step *step = &generation->steps[generation->first_shared_step];
-    struct stage_setup setup = begin_setup(generation, step);
+    const struct group *group = building->groups[building->generation->first_shared_stage];
+    struct part_setup setup = begin_setup(building->generation, group);
     struct shape input;
-    step->group->stage->guess_input(&setup, 0, &input);
+    part_type_of(group->kind)->guess_input(&setup, 0, &input);
     return shape_count(input) - min_size(taken, shape_count(input));
 }
 
-static int create_sensors(struct generation *generation, const struct shape *frames,
-                          const struct generation *previous, struct error *err)
+static int create_sensors(const struct building *building, const struct shape *frames,
+                          struct error *err)
 {
+    struct generation *generation = building->generation;
     size_t unknown = 0, taken = 0;
     for (size_t i = 0; i < generation->sensor_count; i++) {
         if (!frames[i].axes)
             unknown++;
-        else if (create_sensor(generation, i, frames[i], previous, err) < 0)
+        else if (create_sensor(building, i, frames[i], err) < 0)
             return -1;
         else
             taken += shape_count(generation->sensors[i].last->form.shape);
@@ -121,29 +143,38 @@ static int create_sensors(struct generation *generation, const struct shape *fra
     for (size_t i = 0; unknown > 0 && i < generation->sensor_count; i++) {
         if (frames[i].axes)
             continue;
-        size_t share = max_size(spare_columns(generation, taken) / unknown--, 1);
-        if (create_sensor(generation, i, shape_2d(share, 1), previous, err) < 0)
+        size_t share = max_size(spare_columns(building, taken) / unknown--, 1);
+        if (create_sensor(building, i, shape_2d(share, 1), err) < 0)
             return -1;
         taken += share;
     }
     return sensors_join(generation->sensors, generation->sensor_count, &generation->joined, err);
 }
 
-static int create_shared_stages(struct generation *generation, const struct generation *previous,
-                                struct error *err)
+static int create_later_parts(const struct building *building, struct error *err)
 {
-    for (size_t i = generation->first_shared_step; i < generation->step_count; i++) {
-        bool first = i == generation->first_shared_step;
-        if (create_stage(generation, &generation->steps[i], previous, err) < 0) {
+    struct generation *generation = building->generation;
+    for (size_t i = generation->first_shared_stage; i < generation->part_count; i++) {
+        bool first = i == generation->first_shared_stage;
+        if (create_part(building, i, err) < 0) {
             if (first && generation->sensor_count > 1)
                 sensors_add_sizes(generation->sensors, generation->settings, err);
             return -1;
         }
-        struct multiply *multiply = generation->steps[i].stage->multiply;
-        if (first && multiply && multiply->weights->view.columns == generation->joined.form.count)
+        if (!first || !building->groups[i]->kind->multiplies)
+            continue;
+        struct multiply *multiply = generation->parts[i]->jobs[0].multiply;
+        if (multiply->weights->view.columns == generation->joined.form.count)
             generation->first_multiply = multiply;
     }
     return 0;
+}
+
+static void add_jobs(struct generation *generation, const struct part *part)
+{
+    assert(generation->job_count + part->job_count <= COUNT_OF(generation->jobs));
+    for (size_t i = 0; i < part->job_count; i++)
+        generation->jobs[generation->job_count++] = part->jobs[i];
 }
 
 void name_in_unit(char name[VECTOR_NAME_SIZE], const struct settings *settings,
@@ -153,17 +184,16 @@ void name_in_unit(char name[VECTOR_NAME_SIZE], const struct settings *settings,
     snprintf(name, VECTOR_NAME_SIZE, "%s%s%s", unit, *unit ? "_" : "", plain);
 }
 
-static void add_vectors(struct generation *generation, const struct step *step)
+static void add_vectors(struct generation *generation, struct part *part)
 {
-    const struct stage_output *outputs = step->stage->type->outputs;
-    for (size_t i = 0; i < STAGE_OUTPUTS_MAX && outputs[i].name; i++) {
+    const struct group_output *outputs = part->group->kind->outputs;
+    for (size_t i = 0; i < GROUP_OUTPUTS_MAX && outputs[i].name; i++) {
         struct vector *vector = &generation->vectors[generation->vector_count++];
         struct setting stream =
-            group_setting(step->group, option_find(step->group->kind, outputs[i].option));
-        *vector =
-            (struct vector){.stage = step->stage, .index = i, .shape = step->stage->shapes[i]};
+            group_setting(part->group, option_find(part->group->kind, outputs[i].option));
+        *vector = (struct vector){.part = part, .index = i, .shape = part->shapes[i]};
         vector->stream = vector->shape.axes ? *(char **)stream.field : NULL;
-        name_in_unit(vector->name, generation->settings, step->group, outputs[i].name);
+        name_in_unit(vector->name, generation->settings, part->group, outputs[i].name);
         memcpy(vector->key, stream.key, sizeof vector->key);
     }
 }
@@ -177,9 +207,9 @@ static void find_ends(struct generation *generation)
          vector < generation->vectors + generation->vector_count; vector++) {
         if (vector->index > 0)
             continue;
-        if (vector->stage == generation->controller)
+        if (vector->part->group->kind->role == ROLE_CONTROLLER)
             command = vector;
-        else if (vector->stage->type->group.scope == SCOPE_MIRROR)
+        else if (vector->part->group->kind->role == ROLE_MIRROR)
             mirrors |= vector->drives_mirror = vector->stream;
         else if (!command)
             generation->measured = vector;
@@ -189,36 +219,36 @@ static void find_ends(struct generation *generation)
 }
 
 /* `first` may be NULL, for zeros. */
-static struct sample *add_sample(struct generation *generation, const struct step *step,
+static struct sample *add_sample(struct generation *generation, struct part *part,
                                  const struct setting *setting, const float *first, size_t count,
                                  struct error *err)
 {
     struct sample *sample = &generation->samples[generation->sample_count++];
     *sample = (struct sample){.option = setting->option,
-                              .stage = step->stage,
+                              .part = part,
                               .count = count,
                               .values = padded_copy(first, count),
-                              .draft = padded_alloc(count)};
+                              .incoming = padded_alloc(count)};
     memcpy(sample->key, setting->key, sizeof sample->key);
-    if (step->group->kind->scope == SCOPE_SENSOR)
-        sample->sensor = &generation->sensors[step->group->unit];
-    name_in_unit(sample->name, generation->settings, step->group, setting->option->sampled);
-    if (sample->values && sample->draft)
+    if (part->group->kind->scope == SCOPE_SENSOR)
+        sample->sensor = &generation->sensors[part->group->unit];
+    name_in_unit(sample->name, generation->settings, part->group, setting->option->sampled);
+    if (sample->values && sample->incoming)
         return sample;
     (void)fail_memory(err);
     return NULL;
 }
 
-static int add_array_sample(struct generation *generation, const struct step *step,
+static int add_array_sample(struct generation *generation, struct part *part,
                             const struct setting *setting, struct error *err)
 {
     const char *location = setting_array(setting);
-    const struct stage_array *array = arrays_find(generation->arrays, setting->key);
+    const struct named_array *array = arrays_find(generation->arrays, setting->key);
     if (!location || !array_stream_name(location) || array->absent)
         return 0;
     size_t count = setting->option->first_element ? 1 : array->held->array.count;
     struct sample *sample =
-        add_sample(generation, step, setting, array->held->array.f32, count, err);
+        add_sample(generation, part, setting, array->held->array.f32, count, err);
     if (!sample)
         return -1;
     sample->array = array;
@@ -226,13 +256,13 @@ static int add_array_sample(struct generation *generation, const struct step *st
     return 0;
 }
 
-static int add_channels(struct generation *generation, const struct step *step,
+static int add_channels(struct generation *generation, struct part *part,
                         const struct setting *setting, struct error *err)
 {
     const char *list = *(char **)setting->field;
     if (!list)
         return 0;
-    struct sample *sum = add_sample(generation, step, setting, NULL, step->stage->form.count, err);
+    struct sample *sum = add_sample(generation, part, setting, NULL, part->form.count, err);
     if (!sum)
         return -1;
     for (struct stream_name name; names_next(&list, &name);) {
@@ -244,12 +274,12 @@ static int add_channels(struct generation *generation, const struct step *step,
     return 0;
 }
 
-static int add_samples(struct generation *generation, const struct step *step, struct error *err)
+static int add_samples(struct generation *generation, struct part *part, struct error *err)
 {
-    for (const struct option *option = step->group->kind->options; option->name; option++) {
-        struct setting setting = group_setting(step->group, option);
+    for (const struct option *option = part->group->kind->options; option->name; option++) {
+        struct setting setting = group_setting(part->group, option);
         if (option->sampled && (option->type == OPTION_NAMES ? add_channels : add_array_sample)(
-                                   generation, step, &setting, err) < 0)
+                                   generation, part, &setting, err) < 0)
             return -1;
     }
     return 0;
@@ -260,7 +290,7 @@ static int check_arrays(const struct generation *generation, struct error *err)
     for (struct setting setting = {0}; settings_next(generation->settings, &setting);) {
         if (!option_array(setting.option, setting.field))
             continue;
-        const struct stage_array *array = arrays_find(generation->arrays, setting.key);
+        const struct named_array *array = arrays_find(generation->arrays, setting.key);
         if (!array || !setting_array(&setting) != !(array->held || array->absent))
             return fail_input(err, "%s: the arrays are not those of the settings", setting.key);
     }
@@ -293,21 +323,22 @@ static int build(struct generation *generation, const struct shape *frames,
     if (check_arrays(generation, err) < 0)
         return -1;
     generation->sensor_count = settings->sensor_count;
-    list_steps(generation);
+    struct building building = {generation, .previous = previous};
+    list_parts(&building);
     generation->vectors =
-        buffer_alloc(generation->step_count * STAGE_OUTPUTS_MAX, sizeof(struct vector));
-    size_t mirrors = generation->step_count - generation->first_mirror_step;
+        buffer_alloc(generation->part_count * GROUP_OUTPUTS_MAX, sizeof(struct vector));
+    size_t mirrors = generation->mirror_count;
     generation->samples = buffer_alloc(generation->arrays->count + mirrors, sizeof(struct sample));
     generation->channels = buffer_alloc(1 + mirrors * SETTINGS_NAMES_MAX, sizeof(struct channel));
     if (!generation->vectors || !generation->samples || !generation->channels)
         return fail_memory(err);
-    if (create_sensors(generation, frames, previous, err) < 0 ||
-        create_shared_stages(generation, previous, err) < 0)
+    if (create_sensors(&building, frames, err) < 0 || create_later_parts(&building, err) < 0)
         return -1;
-    EACH_STEP (step, generation) {
-        if (add_samples(generation, step, err) < 0)
+    EACH_PART (part, generation) {
+        if (add_samples(generation, part, err) < 0)
             return -1;
-        add_vectors(generation, step);
+        add_vectors(generation, part);
+        add_jobs(generation, part);
     }
     if (check_names(generation, err) < 0)
         return -1;
@@ -318,9 +349,6 @@ static int build(struct generation *generation, const struct shape *frames,
             generation->max_rate = rate;
     }
     generation->modes = shape_count(generation->measured->shape);
-    const struct control_settings *control = STAGE_SETTINGS(settings, control);
-    generation->limits = (struct loop_limits){control->max_rejected, control->saturation_frames,
-                                              control->on_fault == ON_FAULT_ZERO};
     return 0;
 }
 
@@ -349,15 +377,13 @@ void generation_free(struct generation *generation)
         return;
     for (size_t i = 0; i < generation->sample_count; i++) {
         free(generation->samples[i].values);
-        free(generation->samples[i].draft);
+        free(generation->samples[i].incoming);
     }
     for (size_t i = 0; i < generation->channel_count; i++)
         free(generation->channels[i].values);
-    for (size_t i = 0; i < generation->step_count; i++) {
-        struct stage *stage = generation->steps[i].stage;
-        if (stage)
-            stage->type->destroy(stage);
-    }
+    for (size_t i = 0; i < generation->part_count; i++)
+        if (generation->parts[i])
+            generation->parts[i]->type->destroy(generation->parts[i]);
     for (size_t i = 0; i < generation->sensor_count; i++)
         sensor_release(&generation->sensors[i]);
     joined_vector_release(&generation->joined);
@@ -377,41 +403,52 @@ const struct vector *generation_vector(const struct generation *generation, cons
     return NULL;
 }
 
-struct stage *generation_stage(const struct generation *generation, const char *name)
+struct part *generation_part(const struct generation *generation, const char *name)
 {
-    for (size_t i = 0; i < generation->step_count; i++)
-        if (strcmp(generation->steps[i].group->path, name) == 0)
-            return generation->steps[i].stage;
+    EACH_PART (part, generation)
+        if (strcmp(part->name, name) == 0)
+            return part;
     return NULL;
 }
 
 const struct vector *generation_output_of(const struct generation *generation,
-                                          const struct stage *stage)
+                                          const struct part *part)
 {
     const struct vector *vector = generation->vectors;
-    while (vector->stage != stage)
+    while (vector->part != part)
         vector++;
     return vector;
+}
+
+const float *vector_values(const struct vector *vector)
+{
+    struct part *part = vector->part;
+    const float *values = part->values[vector->index];
+    bool partial = vector->index == 0 && (part->form.kept || part->form.late_flux);
+    if (!values || !partial)
+        return values;
+    struct stage *stage = (struct stage *)part; /* no other part leaves out or defers anything */
+    return stage_type(stage)->expand(stage);
 }
 
 bool generation_take_sample(const struct generation *generation, struct sample *sample)
 {
     const struct option *option = sample->option;
-    float *fresh = sample->draft;
+    float *fresh = sample->incoming;
     if (!(option->any_value || generation->kernels->shift(fresh, NULL, NULL, sample->count)) ||
-        !sample->stage->type->sample(sample->stage, option, fresh, sample->count))
+        !sample->part->type->sample(sample->part, option, fresh, sample->count))
         return false;
-    sample->draft = sample->values;
+    sample->incoming = sample->values;
     sample->values = fresh;
     return true;
 }
 
 void generation_sum_channels(const struct generation *generation, struct sample *sum)
 {
-    memset(sum->draft, 0, sum->count * sizeof *sum->draft);
+    memset(sum->incoming, 0, sum->count * sizeof *sum->incoming);
     for (size_t i = 0; i < generation->channel_count; i++)
         if (generation->channels[i].sum == sum)
-            generation->kernels->add_scaled(sum->draft, 1, generation->channels[i].values,
+            generation->kernels->add_scaled(sum->incoming, 1, generation->channels[i].values,
                                             sum->count);
     generation_take_sample(generation, sum);
 }

@@ -9,29 +9,35 @@ static size_t slices_of(const struct sensor *sensor)
     return sensor->slicing ? sensor->slicing->slices : 1;
 }
 
+/* A sensor's first stage takes the pixels instead. */
+static const float *input_of(const struct intake *intake, const struct sensor *sensor, size_t place)
+{
+    return place > sensor->first_stage ? intake->generation->parts[place - 1]->values[0] : NULL;
+}
+
 static void draft_next(struct intake *intake, const struct sensor *sensor,
                        struct sensor_progress *progress)
 {
-    size_t index = sensor->first_step + progress->drafted++;
-    const struct step *step = &intake->generation->steps[index];
+    size_t index = sensor->first_stage + progress->drafted++;
+    struct stage *stage = generation_stage(intake->generation, index);
     struct pass *pass = &progress->pass;
-    pass->input = step->source ? step->source->values[0] : NULL;
-    pass->verdict = step->stage->type->draft(step->stage, pass);
+    pass->input = input_of(intake, sensor, index);
+    pass->verdict = stage_type(stage)->draft(stage, pass);
     if (pass->verdict == VERDICT_GOOD && progress->broken == index + 1)
         pass->verdict = VERDICT_NOT_FINITE;
-    step_times_lap(intake->times, index);
+    part_times_lap(intake->times, index);
 }
 
 static void draft_slice(struct intake *intake, const struct sensor *sensor,
                         struct sensor_progress *progress)
 {
-    for (size_t i = sensor->first_step;
-         i < (progress->broken ? progress->broken : sensor->end_step); i++) {
-        const struct step *step = &intake->generation->steps[i];
-        progress->pass.input = step->source ? step->source->values[0] : NULL;
-        if (!step->stage->type->draft_slice(step->stage, &progress->pass, progress->taken))
+    for (size_t i = sensor->first_stage;
+         i < (progress->broken ? progress->broken : sensor->end_stage); i++) {
+        struct stage *stage = generation_stage(intake->generation, i);
+        progress->pass.input = input_of(intake, sensor, i);
+        if (!stage_type(stage)->draft_slice(stage, &progress->pass, progress->taken))
             progress->broken = i + 1;
-        step_times_lap(intake->times, i);
+        part_times_lap(intake->times, i);
     }
     progress->taken++;
 }
@@ -43,11 +49,13 @@ static void draft_slice(struct intake *intake, const struct sensor *sensor,
 static void wake_devices(const struct generation *generation, struct sensor_progress *progress)
 {
     const struct sensor *sensor = &generation->sensors[0];
-    struct stage *next = generation->steps[generation->first_shared_step].stage;
-    if (sensor->slicing && next->type->prepare_slices)
-        next->type->prepare_slices(next);
+    if (sensor->slicing && generation->first_shared_stage < generation->stage_count) {
+        struct stage *next = generation_stage(generation, generation->first_shared_stage);
+        if (stage_type(next)->prepare_slices)
+            stage_type(next)->prepare_slices(next);
+    }
     float *x = multiply_begin(generation->first_multiply);
-    if (sensor->slicing || !sensor->last->type->takes_pixels)
+    if (sensor->slicing || sensor->end_stage > sensor->first_stage + 1)
         return;
     progress->pass.destination = x;
     progress->pass.route = split_route(generation->first_multiply->split);
@@ -64,7 +72,7 @@ void intake_take(struct intake *intake, size_t index, const struct pass *pass, s
         if (generation->sensor_count == 1 && generation->first_multiply)
             wake_devices(generation, progress);
     }
-    step_times_resume(intake->times);
+    part_times_resume(intake->times);
     if (sensor->slicing) {
         while (progress->taken < min_size(end_slice, sensor->slicing->slices))
             draft_slice(intake, sensor, progress);
@@ -76,7 +84,7 @@ void intake_take(struct intake *intake, size_t index, const struct pass *pass, s
 
 static bool is_finished(const struct sensor *sensor, const struct sensor_progress *progress)
 {
-    return sensor->first_step + progress->drafted == sensor->end_step;
+    return sensor->first_stage + progress->drafted == sensor->end_stage;
 }
 
 void intake_finish(struct intake *intake, size_t index, bool closed)
@@ -139,9 +147,9 @@ void intake_forget(struct intake *intake, size_t index)
     if (progress->stored > 0 || intake->generation->sensor_count == 1)
         intake_withdraw(intake);
     *progress = (struct sensor_progress){0};
-    for (size_t i = sensor->first_step; i < sensor->end_step; i++) {
-        struct stage *stage = intake->generation->steps[i].stage;
-        memset(stage->values, 0, sizeof stage->values);
+    for (size_t i = sensor->first_stage; i < sensor->end_stage; i++) {
+        struct stage *stage = generation_stage(intake->generation, i);
+        memset(stage->part.values, 0, sizeof stage->part.values);
     }
 }
 
@@ -159,17 +167,17 @@ const struct sensor_progress *intake_culprit(const struct intake *intake)
     return culprit;
 }
 
-void intake_commit(struct intake *intake, const struct pass *set, struct stage_readings *readings)
+void intake_commit(struct intake *intake, enum verdict verdict, struct part_readings *readings)
 {
     for (size_t index = 0; index < intake->generation->sensor_count; index++) {
-        size_t first = intake->generation->sensors[index].first_step;
+        size_t first = intake->generation->sensors[index].first_stage;
         struct pass *pass = &intake->sensors[index].pass;
-        pass->verdict = set->verdict;
+        pass->verdict = verdict;
         for (size_t i = first + intake->sensors[index].drafted; i-- > first;) {
-            struct stage *stage = intake->generation->steps[i].stage;
+            struct stage *stage = generation_stage(intake->generation, i);
             pass->readings = &readings[i];
-            if (stage->type->commit)
-                stage->type->commit(stage, pass);
+            if (stage_type(stage)->commit)
+                stage_type(stage)->commit(stage, pass);
         }
     }
 }

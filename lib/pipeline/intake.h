@@ -1,24 +1,25 @@
 /*
  * The pipeline's front: runs each sensor's stages as its pixels come, and stores the results in the
- * first multiply's x. For the lead thread; pipeline.h says in what order things happen.
+ * first multiply's x. For the loop's thread; pipeline.h says in what order things happen.
  */
 #ifndef LIB_PIPELINE_INTAKE_H
 #define LIB_PIPELINE_INTAKE_H
 
 #include "lib/pipeline/generation.h"
-#include "lib/pipeline/step_times.h"
+#include "lib/pipeline/part_times.h"
 
 /* How far a sensor's frame has come. All zero before it begins. */
 struct sensor_progress {
     struct pass pass;
     size_t taken, stored; /* slices, of which a whole frame has one */
-    size_t drafted;       /* of the sensor's steps */
-    size_t broken;        /* one more than the step that gave a slice that is not finite, or 0 */
+    size_t drafted;       /* of the sensor's stages */
+    size_t broken; /* one more than the place of the stage that gave a slice that is not finite, or
+                      0 */
 };
 
 struct intake {
     const struct generation *generation;
-    struct step_times *times;
+    struct part_times *times;
     struct sensor_progress sensors[SENSORS_MAX];
 };
 
@@ -34,7 +35,7 @@ void intake_forget(struct intake *intake, size_t index);
 
 /* The sensor whose verdict goes for the set, or NULL if none so far is bad. */
 const struct sensor_progress *intake_culprit(const struct intake *intake);
-/* `readings` has an item for each step. */
-void intake_commit(struct intake *intake, const struct pass *set, struct stage_readings *readings);
+/* `readings` has an item for each part. */
+void intake_commit(struct intake *intake, enum verdict verdict, struct part_readings *readings);
 
 #endif

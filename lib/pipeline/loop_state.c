@@ -2,23 +2,23 @@
 
 /* A mirror that is no longer ours is not moved, and the operator's `open` stops everything. */
 static struct loop_state opened(struct loop_state state, enum open_reason reason,
-                                struct loop_limits limits)
+                                const struct loop_policy *policy)
 {
     bool stops =
         reason == OPEN_BY_COMMAND || reason == OPEN_OUTPUT_LOST || reason == OPEN_MIRROR_WRITTEN;
     bool was_closed = state.open == OPEN_NOT;
-    return (struct loop_state){.open = was_closed ? reason : state.open,
-                               .zeroing = !stops &&
-                                          (state.zeroing || (was_closed && limits.zero_on_fault))};
+    return (struct loop_state){
+        .open = was_closed ? reason : state.open,
+        .zeroing = !stops && (state.zeroing || (was_closed && policy->on_fault == ON_FAULT_ZERO))};
 }
 
 static bool reached(uint32_t run, long limit)
 {
-    return limit > 0 && run >= limit;
+    return run >= limit;
 }
 
 struct loop_state loop_state_next(struct loop_state state, enum loop_event event,
-                                  struct loop_limits limits)
+                                  const struct loop_policy *policy)
 {
     bool closed = state.open == OPEN_NOT;
     switch (event) {
@@ -34,31 +34,31 @@ struct loop_state loop_state_next(struct loop_state state, enum loop_event event
         return state;
     case EVENT_SATURATED_FRAME:
         state.rejected_run = 0;
-        return closed && reached(++state.saturated_run, limits.saturated)
-                   ? opened(state, OPEN_SATURATION, limits)
+        return closed && reached(++state.saturated_run, policy->saturation_frames)
+                   ? opened(state, OPEN_SATURATION, policy)
                    : state;
     case EVENT_REJECTED_FRAME:
-        return closed && reached(++state.rejected_run, limits.rejected)
-                   ? opened(state, OPEN_REJECTED_FRAMES, limits)
+        return closed && reached(++state.rejected_run, policy->max_rejected)
+                   ? opened(state, OPEN_REJECTED_FRAMES, policy)
                    : state;
     case EVENT_OPEN:
-        return opened(state, OPEN_BY_COMMAND, limits);
+        return opened(state, OPEN_BY_COMMAND, policy);
     case EVENT_LOW_FLUX:
-        return opened(state, OPEN_LOW_FLUX, limits);
+        return opened(state, OPEN_LOW_FLUX, policy);
     case EVENT_INPUT_LOST:
-        return opened(state, OPEN_INPUT_LOST, limits);
+        return opened(state, OPEN_INPUT_LOST, policy);
     case EVENT_INPUT_MISFIT:
-        return opened(state, OPEN_INPUT_MISFIT, limits);
+        return opened(state, OPEN_INPUT_MISFIT, policy);
     case EVENT_INPUT_FROZEN:
-        return opened(state, OPEN_INPUT_FROZEN, limits);
+        return opened(state, OPEN_INPUT_FROZEN, policy);
     case EVENT_NO_SETS:
-        return opened(state, OPEN_NO_SETS, limits);
+        return opened(state, OPEN_NO_SETS, policy);
     case EVENT_OUTPUT_LOST:
-        return opened(state, OPEN_OUTPUT_LOST, limits);
+        return opened(state, OPEN_OUTPUT_LOST, policy);
     case EVENT_MIRROR_WRITTEN:
-        return opened(state, OPEN_MIRROR_WRITTEN, limits);
+        return opened(state, OPEN_MIRROR_WRITTEN, policy);
     case EVENT_DEVICE_LOST:
-        return opened(state, OPEN_DEVICE_LOST, limits);
+        return opened(state, OPEN_DEVICE_LOST, policy);
     }
     return state;
 }

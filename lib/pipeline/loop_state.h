@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "lib/control/controller.h"
+
 /* Telemetry stores these values: only append to them. */
 enum open_reason {
     OPEN_NOT, /* the loop is closed */
@@ -47,13 +49,8 @@ struct loop_state {
     bool zeroing;                         /* the mirrors are on a ramp to zero, open or closed */
 };
 
-struct loop_limits {
-    long rejected, saturated; /* the runs at which the loop opens; 0 for never */
-    bool zero_on_fault;
-};
-
 struct loop_state loop_state_next(struct loop_state state, enum loop_event event,
-                                  struct loop_limits limits);
+                                  const struct loop_policy *policy);
 
 static inline bool open_reason_is_fault(enum open_reason reason)
 {

@@ -1,62 +1,54 @@
 /*
- * Runs frames through the stages of a generation. It knows no stream, so the daemon and a replay
- * compute the same. A set, which has a frame of each sensor, goes:
+ * Runs frames through a generation's sensors, shared stages, controller and mirrors, and alone
+ * decides whether the loop is closed. It knows no stream, so the daemon and a replay compute the
+ * same. A set, which has a frame of each sensor, goes:
  *
  *     pipeline_take       for each sensor, in any order: reads the pixels, with no lasting effect;
  *                         pipeline_drop if they were torn, or belong to another moment
  *     pipeline_advance    optional, while pixels are still to come: works on what is there
- *     pipeline_compute    up to the last stage: publish the mirror's vector now
+ *     pipeline_compute    up to the mirrors: publish their vectors now
  *     pipeline_complete   the other vectors, the counters, and whether the loop must open
  *     pipeline_rest       work between frames; the vectors are gone
  */
 #ifndef LIB_PIPELINE_PIPELINE_H
 #define LIB_PIPELINE_PIPELINE_H
 
-#include "lib/device/division.h"
-#include "lib/device/pool.h"
-#include "lib/pipeline/generation.h"
+#include "lib/pipeline/jobs.h"
+#include "lib/pipeline/saved_state.h"
+
+enum { CULPRIT_SIZE = 192 };
 
 struct pipeline;
 
 /* Control thread. */
 
-/* Writes a request for each stage that multiplies, in order, and returns how many that is. */
-size_t pipeline_requests(const struct generation *generation,
-                         struct split_request requests[POOL_SPLITS_MAX]);
-/* The same for a loop that shares its process. It points into `generation`. */
-void pipeline_demand(const struct generation *generation, struct loop_demand *demand);
-/* A pool with those requests alone. */
-struct device_pool *pipeline_plan(const struct generation *generation, struct error *err);
-
 /*
  * Opens the devices and loads the matrices. It takes over `generation` and `pool`, on failure too.
  * The loop starts open. `warning` is as for device_pool_open.
  */
-struct pipeline *pipeline_open(struct generation *generation, struct device_pool *pool,
-                               struct error *warning, struct error *err);
-/* Once the lead has stopped, and other generations are freed. Frees the one in use. Takes NULL. */
-void pipeline_close(struct pipeline *pipeline);
+struct pipeline *pipeline_create(struct generation *generation, struct device_pool *pool,
+                                 struct error *warning, struct error *err);
+/* Once the loop's thread has stopped, and other generations are freed. Frees the one in use. Takes
+ * NULL. */
+void pipeline_free(struct pipeline *pipeline);
 
 /*
  * Checks that `next` can follow the generation in use, and loads its new matrices while frames go
  * on. Free a generation that was replaced or refused before preparing another.
  */
 int pipeline_prepare(struct pipeline *pipeline, struct generation *next, struct error *err);
-/*
- * Whether `next` cannot be adopted in a closed loop, and then for which key: one that must not
- * change, or a newly named stream that has never been written.
- */
+/* As succession_needs_open_loop, from the generation in use. */
 bool pipeline_needs_open_loop(const struct pipeline *pipeline, const struct generation *next,
                               char key[SETTINGS_KEY_SIZE]);
 
 /* Any thread. */
 struct device_pool *pipeline_pool(const struct pipeline *pipeline);
 
-/* Lead thread. None of these allocates, logs or locks. */
+/* Loop's thread. None of these allocates, logs or locks. */
 
 /*
- * Call it first, on the lead thread itself, which it makes flush denormals. Starts the devices, and
- * leaves no trace in the state.
+ * Call it first, on the loop's thread itself, which it makes flush denormals. Starts the devices,
+ * and leaves no trace in the state.
  */
 void pipeline_warm_up(struct pipeline *pipeline);
 
@@ -89,17 +81,14 @@ enum verdict pipeline_compute(struct pipeline *pipeline, uint64_t missed);
 void pipeline_complete(struct pipeline *pipeline);
 void pipeline_rest(struct pipeline *pipeline);
 
-/*
- * The values of one of the generation's vectors, or NULL if this frame did not give them: it was
- * rejected, or the loop was open.
- */
-const float *vector_values(const struct vector *vector);
-
 /* The rest is for between frames. A set may have begun, unless it says otherwise. */
 
 enum open_reason pipeline_open_reason(const struct pipeline *pipeline);
+bool pipeline_is_closed(const struct pipeline *pipeline);
 /* For the events that no frame causes. Before EVENT_CLOSE, call pipeline_resume. */
 void pipeline_signal(struct pipeline *pipeline, enum loop_event event);
+/* The same for a fault. `culprit`, which may be NULL, names the stream that is to blame. */
+void pipeline_blame(struct pipeline *pipeline, enum loop_event event, const char *culprit);
 bool pipeline_is_zeroing(const struct pipeline *pipeline);
 /* Whether a mirror is to be written although no frame asks for it: for zero, or for a channel. */
 bool pipeline_wants_move(const struct pipeline *pipeline);
@@ -108,26 +97,63 @@ void pipeline_move(struct pipeline *pipeline);
 
 /* The first sensor whose recent frames show no light, or NULL. */
 const struct sensor *pipeline_dark_sensor(const struct pipeline *pipeline);
-/* With no set begun: whether `mirror` holds what `vector` would be for the present command. */
-bool pipeline_mirror_holds(struct pipeline *pipeline, const struct vector *vector,
-                           const float *mirror);
-/* With no set begun: makes ready to close on what the mirrors hold. False if that failed. */
-bool pipeline_resume(struct pipeline *pipeline);
+
+/* What the stream of a vector with `drives_mirror` really holds. */
+struct held_shape {
+    const struct vector *vector;
+    const float *values; /* not padded; NULL if the stream is gone */
+};
 
 /*
- * All that the next frame depends on, apart from the generation and its samples: the open_reason,
- * the runs of rejected and of saturated frames, the controller's state, the other stages', and
- * whether it is zeroing.
+ * Tells a mirror what it holds. Where the controller's own output drives the mirror, the
+ * controller keeps its command unless it is to `carry_on` from that shape.
  */
-size_t pipeline_state_size(const struct generation *generation);
+void pipeline_observe(struct pipeline *pipeline, struct held_shape shape, bool carry_on);
+
+struct close_request {
+    bool blend;   /* close on whatever the mirrors hold */
+    bool flowing; /* all sensors give frames, so their light can be judged */
+    size_t count;
+    struct held_shape shapes[MIRRORS_MAX];
+};
+
+struct closing {
+    enum closing_outcome {
+        CLOSING_DONE,
+        CLOSING_STOPPED, /* the loop's thread has ended */
+        CLOSING_WHILE_ZEROING,
+        CLOSING_NO_LIGHT,
+        CLOSING_OTHER_SHAPE, /* a mirror does not hold what the command projects to */
+        CLOSING_NO_MAP,
+    } outcome;
+    char stream[STREAM_NAME_MAX + 1]; /* of the sensor or the mirror at fault */
+};
+
+/* With no set begun: closes the loop if that is safe. */
+struct closing pipeline_close_loop(struct pipeline *pipeline, const struct close_request *request);
+/*
+ * With no set begun, for a replay, which closes when the recorded loop did: makes ready to close on
+ * what the mirrors hold. False if a device failed.
+ */
+bool pipeline_resume(struct pipeline *pipeline);
+
+/* `state` has saved_state_size floats. */
 void pipeline_save(const struct pipeline *pipeline, float *state);
 void pipeline_restore(struct pipeline *pipeline, const float *state);
-bool pipeline_state_is_zeroing(const float *state, size_t size);
+
+/* The times that the loop opened by itself. */
+struct faults {
+    uint64_t count;
+    enum open_reason last;
+    char culprit[CULPRIT_SIZE]; /* of the last; may be empty */
+};
 
 struct pipeline_readings {
+    enum open_reason open;
+    struct faults faults;
     uint64_t limited_frames; /* so far, in which a mode or an actuator in use was cut */
-    struct stage_readings steps[STAGES_MAX];
-    double time_us[STAGES_MAX]; /* recent mean of each step */
+    struct part_readings parts[PARTS_MAX];
+    double time_us[PARTS_MAX]; /* recent mean of each part */
 };
 
 /* `mean_squares` gets a recent mean for each of the generation's modes. */

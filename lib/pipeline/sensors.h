@@ -13,9 +13,9 @@ struct sensor {
     const struct input_settings *input;
     struct shape frame;
     struct slicing *slicing; /* of a frame, or NULL */
-    size_t first_step, end_step;
-    const struct stage *last; /* the stage that gives its vector */
-    size_t first_column;      /* of that vector in x */
+    size_t first_stage, end_stage;
+    const struct part *last; /* the stage that gives its vector */
+    size_t first_column;     /* of that vector in x */
     /* With sync = "latest": room for the frame that is held, and for the next. */
     void *copies[2];
 };
@@ -27,7 +27,7 @@ struct held_array *sensor_slice_map(const struct settings *settings, const struc
 int sensor_slicing(const struct settings *settings, size_t index, const struct held_array *map,
                    struct shape frame, struct slicing **slicing, struct error *err);
 
-/* Fills in all but the steps, `last` and `first_column`. Release it even after a failure. */
+/* Fills in all but the stages, `last` and `first_column`. Release it even after a failure. */
 int sensor_init(struct sensor *sensor, const struct settings *settings, const struct arrays *arrays,
                 size_t index, struct shape frame, struct error *err);
 void sensor_release(struct sensor *sensor);

@@ -56,18 +56,18 @@ static int read_values(struct changes *changes, json_t *place, struct array *arr
 }
 
 /* NULL when memory is short. */
-static struct stage_array *item_for(struct changes *changes, const char *key)
+static struct named_array *item_for(struct changes *changes, const char *key)
 {
     for (size_t i = 0; i < changes->array_count; i++)
         if (strcmp(changes->arrays[i].key, key) == 0)
             return &changes->arrays[i];
-    struct stage_array *items =
+    struct named_array *items =
         reallocarray(changes->arrays, changes->array_count + 1, sizeof *items);
     if (!items)
         return NULL;
     changes->arrays = items;
-    struct stage_array *item = &items[changes->array_count++];
-    *item = (struct stage_array){0};
+    struct named_array *item = &items[changes->array_count++];
+    *item = (struct named_array){0};
     snprintf(item->key, sizeof item->key, "%s", key);
     return item;
 }
@@ -76,7 +76,7 @@ static int read_array(struct changes *changes, const char *key, json_t *place, s
 {
     char location[PATH_MAX + sizeof CHANGES_VALUES];
     snprintf(location, sizeof location, "%s" CHANGES_VALUES, changes->stem);
-    struct stage_array *item = item_for(changes, key);
+    struct named_array *item = item_for(changes, key);
     struct array array;
     if ((item ? read_values(changes, place, &array, err) : fail_memory(err)) < 0)
         return -1;

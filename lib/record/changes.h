@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "lib/stages/stage.h"
+#include "lib/part/part.h"
 
 /* Start with all zero, and set `stem`. */
 struct changes {
@@ -13,7 +13,7 @@ struct changes {
 
     /* What those lines have put in the place of the file's own generation. */
     char *settings; /* the text, or NULL */
-    struct stage_array *arrays;
+    struct named_array *arrays;
     size_t array_count;
 
     /* Of the last line alone. */

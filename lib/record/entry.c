@@ -40,7 +40,7 @@ static void add_columns(struct snapshot *snapshot, const struct generation *gene
         const struct vector *vector = &generation->vectors[i];
         if (vector->shape.axes &&
             settings_records(generation->settings,
-                             vector->stage->type->outputs[vector->index].name))
+                             vector->part->type->group.outputs[vector->index].name))
             add_column(snapshot, vector->name, vector->shape, false, i);
     }
     for (size_t i = 0; inputs && i < generation->sample_count; i++)
@@ -64,7 +64,7 @@ struct snapshot *snapshot_create(const struct generation *generation, uint64_t n
         .arrays = arrays_share(generation->arrays),
         .columns.items = calloc(most, sizeof(struct column)),
         .origins = calloc(most, sizeof(struct column_origin)),
-        .state_size = pipeline_state_size(generation),
+        .state_size = saved_state_size(generation),
         .modes = generation->modes,
     };
     if (!snapshot->settings || !snapshot->columns.items || !snapshot->origins) {

@@ -106,7 +106,7 @@ static int save_array(struct folder *folder, const struct held_array *held, cons
     return result;
 }
 
-static void name_array(const struct stage_array *item, char name[NAME_MAX])
+static void name_array(const struct named_array *item, char name[NAME_MAX])
 {
     const size_t *size = item->held->array.shape.size;
     snprintf(name, NAME_MAX, "%s-%016" PRIx64 "-%zux%zux%zu.fits", item->key, item->held->checksum,
@@ -115,7 +115,7 @@ static void name_array(const struct stage_array *item, char name[NAME_MAX])
 
 static int save_arrays(struct folder *folder, const struct arrays *arrays, struct error *err)
 {
-    for (const struct stage_array *item = arrays->items; item < arrays->items + arrays->count;
+    for (const struct named_array *item = arrays->items; item < arrays->items + arrays->count;
          item++) {
         if (!item->held)
             continue;
@@ -137,7 +137,7 @@ struct naming {
 static int name_copy(const char *key, char **location, void *context)
 {
     const struct naming *naming = context;
-    const struct stage_array *item = arrays_find(naming->arrays, key);
+    const struct named_array *item = arrays_find(naming->arrays, key);
     if (item->absent)
         return settings_set_text(location, OPTIONAL_PREFIX, naming->err);
     if (!item->held || (naming->elsewhere && naming->elsewhere->has[item - naming->arrays->items]))

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "lib/part/part.h"
 #include "lib/settings/settings.h"
 
 #define TELEMETRY_VERSION 2

@@ -37,8 +37,7 @@ static int apply_options(struct settings *settings, const struct replay_options 
     settings->realtime = (struct realtime_settings){0};
     for (const struct group *group = settings->groups;
          options->device && group < settings->groups + settings->group_count; group++)
-        if (group->stage && group->stage->multiplies &&
-            choose_device(group->values, options->device, err) < 0)
+        if (group->kind->multiplies && choose_device(group->values, options->device, err) < 0)
             return -1;
     for (size_t i = 0; i < options->change_count; i++)
         if (apply_change(settings, options->changes[i], err) < 0)

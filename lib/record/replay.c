@@ -31,7 +31,7 @@ bool replay_is_trial(const struct replay_options *options)
 static int open_pipeline(struct replay *replay, struct generation *generation, const char *storages,
                          struct error *err)
 {
-    struct device_pool *pool = pipeline_plan(generation, err);
+    struct device_pool *pool = jobs_plan(generation, err);
     if (!pool) {
         generation_free(generation);
         return fail_prefix(err, "cannot use the recorded devices (see --device)");
@@ -43,7 +43,7 @@ static int open_pipeline(struct replay *replay, struct generation *generation, c
     for (size_t i = 0; i < generation->vector_count; i++)
         memcpy(result->stages[i].name, generation->vectors[i].name, VECTOR_NAME_SIZE);
     struct error warning;
-    replay->pipeline = pipeline_open(generation, pool, &warning, err);
+    replay->pipeline = pipeline_create(generation, pool, &warning, err);
     if (!replay->pipeline)
         return -1;
     pipeline_warm_up(replay->pipeline);
@@ -107,7 +107,7 @@ static int check_file(const struct generation *generation, const struct telemetr
 /* Format 1 ends with the controller's state. To the stages after it, zeros mean no history. */
 static bool state_fits(const struct generation *generation, const struct telemetry_record *record)
 {
-    size_t size = pipeline_state_size(generation);
+    size_t size = saved_state_size(generation);
     return record->state &&
            (record->file->version == 1 ? record->state_size <= size : record->state_size == size);
 }
@@ -115,7 +115,7 @@ static bool state_fits(const struct generation *generation, const struct telemet
 static int restore(struct pipeline *pipeline, const struct telemetry_record *record,
                    struct error *err)
 {
-    float *state = calloc(pipeline_state_size(pipeline_generation(pipeline)), sizeof *state);
+    float *state = calloc(saved_state_size(pipeline_generation(pipeline)), sizeof *state);
     if (!state)
         return fail_memory(err);
     pipeline_restore(pipeline, memcpy(state, record->state, record->state_size * sizeof *state));
@@ -127,7 +127,7 @@ static int restore(struct pipeline *pipeline, const struct telemetry_record *rec
 static void follow_zero(struct pipeline *pipeline, const struct telemetry_record *record)
 {
     bool arrived = record->file->version == 1 || !record->state ||
-                   !pipeline_state_is_zeroing(record->state, record->state_size);
+                   !saved_state_is_zeroing(record->state, record->state_size);
     pipeline_signal(pipeline, EVENT_ZERO);
     do
         pipeline_move(pipeline);
@@ -193,7 +193,7 @@ static void feed_samples(struct generation *generation, const struct telemetry_r
         const void *values = telemetry_values(record, sample->name, NULL);
         if (!values)
             continue;
-        memcpy(sample->draft, values, sample->count * sizeof(float));
+        memcpy(sample->incoming, values, sample->count * sizeof(float));
         generation_take_sample(generation, sample);
     }
 }
@@ -309,7 +309,7 @@ int replay_run(const char *path, const struct replay_options *options, struct re
     if (status == 0 && replay.output)
         status = replay_output_commit(replay.output, err);
     replay_output_close(replay.output);
-    pipeline_close(replay.pipeline);
+    pipeline_free(replay.pipeline);
     telemetry_close(telemetry);
     return status;
 }

@@ -29,7 +29,7 @@ struct replay_result {
     char recorded_by[CREATOR_SIZE]; /* the release that recorded that frame, or the last one */
     struct error damage;            /* why the last file ended early; otherwise of no kind */
     size_t stage_count;
-    struct stage_comparison stages[STAGES_MAX * STAGE_OUTPUTS_MAX];
+    struct stage_comparison stages[PARTS_MAX * GROUP_OUTPUTS_MAX];
 };
 
 /* Whether it computes something else than the loop did, so that differences are to be expected. */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "lib/settings/settings.h"
+#include "shm/slice_map.h"
 
 /* In the order of their enumerations. */
 static const char *const versions[] = {"2.00", "2.01", "input", NULL};
@@ -163,8 +164,8 @@ static unsigned flag_of(const char *name)
 static void list_recorded_stages(void)
 {
     size_t count = 1;
-    for (const struct stage_type *const *type = stage_table; *type; type++) {
-        for (size_t i = 0; i < STAGE_OUTPUTS_MAX && (*type)->outputs[i].name; i++) {
+    for (const struct option_group *const *type = part_groups; *type; type++) {
+        for (size_t i = 0; i < GROUP_OUTPUTS_MAX && (*type)->outputs[i].name; i++) {
             assert(count < FLAGS_MAX);
             recorded_stages[count++] = (*type)->outputs[i].name;
         }

@@ -2,7 +2,7 @@
 #ifndef LIB_SETTINGS_GROUPS_H
 #define LIB_SETTINGS_GROUPS_H
 
-#include "lib/stages/option.h"
+#include "lib/settings/option.h"
 
 /* The top level, which has no name of its own, comes first. */
 extern const struct option_group top_group, streams_group, input_group, statistics_group,

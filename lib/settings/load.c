@@ -88,9 +88,9 @@ static int list_units(struct loading *load, const config_t *config, const char *
         return fail_input(load->err, "%s has a group for each; write %s = { NAME = { ... }; };",
                           kind, kind);
     const char *rival = scope == SCOPE_SENSOR && config_lookup(config, "input") ? "input" : NULL;
-    for (const struct stage_type *const *type = stage_table; *type && !rival; type++)
-        if ((*type)->group.scope == scope && config_lookup(config, (*type)->group.name))
-            rival = (*type)->group.name;
+    for (const struct option_group *const *type = part_groups; *type && !rival; type++)
+        if ((*type)->scope == scope && config_lookup(config, (*type)->name))
+            rival = (*type)->name;
     if (rival)
         return fail_input(load->err, "%s is the short form for one of %s; move it there", rival,
                           kind);

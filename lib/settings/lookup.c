@@ -1,6 +1,7 @@
 /* Finds the groups and keys of settings, and the nearest one to a mistyped key. */
 #include <ctype.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -32,16 +33,19 @@ bool input_has_slices(const struct input_settings *input)
     return slices->array || slices->list || slices->range_count || slices->number > 1;
 }
 
-void *settings_stage(const struct settings *settings, const struct stage_type *type, size_t unit)
+void *settings_of_part(const struct settings *settings, const char *name, size_t unit)
 {
-    return group_of(settings, &type->group, unit)->values;
+    const struct option_group *const *kind = part_groups;
+    while (strcmp((*kind)->name, name) != 0)
+        kind++;
+    return group_of(settings, *kind, unit)->values;
 }
 
 bool settings_controlled(const struct settings *settings)
 {
     for (const struct group *group = settings->groups;
          group < settings->groups + settings->group_count; group++)
-        if (group->stage && group->stage->controls && group_present(group))
+        if (group->kind->role == ROLE_CONTROLLER && group_present(group))
             return true;
     return false;
 }
@@ -82,7 +86,7 @@ bool group_in_force(const struct group *group)
 
 bool group_multiplies(const struct group *group)
 {
-    return group->stage && group->stage->multiplies && group_present(group);
+    return group->kind->multiplies && group_present(group);
 }
 
 struct setting group_setting(const struct group *group, const struct option *option)

@@ -96,6 +96,22 @@ static int check_sensors(const struct settings *settings, struct error *err)
                                    "their vectors for its columns");
 }
 
+static int check_one_controller(const struct settings *settings, char *culprit, struct error *err)
+{
+    const char *first = NULL;
+    for (const struct group *group = settings->groups;
+         group < settings->groups + settings->group_count; group++) {
+        if (group->kind->role != ROLE_CONTROLLER || !group_present(group))
+            continue;
+        memcpy(culprit, group->path, SETTINGS_KEY_SIZE);
+        if (first)
+            return fail_input(err, "%s and %s are both controllers; a loop has one, so keep one",
+                              first, group->path);
+        first = group->path;
+    }
+    return 0;
+}
+
 int rules_check(const struct settings *settings, char culprit[SETTINGS_KEY_SIZE], struct error *err)
 {
     snprintf(culprit, SETTINGS_KEY_SIZE, "name");
@@ -105,7 +121,7 @@ int rules_check(const struct settings *settings, char culprit[SETTINGS_KEY_SIZE]
     if (check_required(settings, culprit, err) < 0)
         return -1;
     snprintf(culprit, SETTINGS_KEY_SIZE, "sensors");
-    if (check_sensors(settings, err) < 0)
+    if (check_sensors(settings, err) < 0 || check_one_controller(settings, culprit, err) < 0)
         return -1;
     for (struct setting setting = {0}; settings_next(settings, &setting);) {
         memcpy(culprit, setting.key, SETTINGS_KEY_SIZE);

@@ -19,8 +19,8 @@ int settings_set_text(char **field, const char *text, struct error *err)
 }
 
 /* `values` is NULL for a group that is to have a struct of its own. */
-static int add_group(struct settings *settings, const struct option_group *kind,
-                     const struct stage_type *stage, size_t unit, void *values)
+static int add_group(struct settings *settings, const struct option_group *kind, size_t unit,
+                     void *values)
 {
     struct group *groups =
         reallocarray(settings->groups, settings->group_count + 1, sizeof *groups);
@@ -28,7 +28,7 @@ static int add_group(struct settings *settings, const struct option_group *kind,
         return -1;
     settings->groups = groups;
     struct group *group = &groups[settings->group_count];
-    *group = (struct group){kind, stage, unit, .values = values ? values : calloc(1, kind->size)};
+    *group = (struct group){kind, unit, .values = values ? values : calloc(1, kind->size)};
     const char *name = group_unit_name(settings, group);
     if (!*name)
         snprintf(group->path, sizeof group->path, "%s", kind->name);
@@ -40,31 +40,30 @@ static int add_group(struct settings *settings, const struct option_group *kind,
     return group->values ? 0 : -1;
 }
 
-static int add_stages(struct settings *settings, enum group_scope scope, size_t unit)
+static int add_parts(struct settings *settings, enum group_scope scope, size_t unit)
 {
-    for (const struct stage_type *const *type = stage_table; *type; type++)
-        if ((*type)->group.scope == scope &&
-            add_group(settings, &(*type)->group, *type, unit, NULL) < 0)
+    for (const struct option_group *const *kind = part_groups; *kind; kind++)
+        if ((*kind)->scope == scope && add_group(settings, *kind, unit, NULL) < 0)
             return -1;
     return 0;
 }
 
 static int add_groups(struct settings *settings)
 {
-    int result = add_group(settings, &top_group, NULL, 0, settings);
-    result |= add_group(settings, &streams_group, NULL, 0, &settings->streams);
+    int result = add_group(settings, &top_group, 0, settings);
+    result |= add_group(settings, &streams_group, 0, &settings->streams);
     for (size_t sensor = 0; sensor < settings->sensor_count; sensor++) {
-        result |= add_group(settings, &input_group, NULL, sensor, NULL);
-        result |= add_stages(settings, SCOPE_SENSOR, sensor);
+        result |= add_group(settings, &input_group, sensor, NULL);
+        result |= add_parts(settings, SCOPE_SENSOR, sensor);
     }
-    result |= add_stages(settings, SCOPE_LOOP, 0);
+    result |= add_parts(settings, SCOPE_LOOP, 0);
     for (size_t mirror = 0; mirror < settings->mirror_count; mirror++)
-        result |= add_stages(settings, SCOPE_MIRROR, mirror);
-    result |= add_group(settings, &statistics_group, NULL, 0, &settings->statistics);
-    result |= add_group(settings, record_group(), NULL, 0, &settings->record);
-    result |= add_group(settings, &instrument_group, NULL, 0, NULL);
-    result |= add_group(settings, &remote_group, NULL, 0, &settings->remote);
-    return result | add_group(settings, &realtime_group, NULL, 0, &settings->realtime);
+        result |= add_parts(settings, SCOPE_MIRROR, mirror);
+    result |= add_group(settings, &statistics_group, 0, &settings->statistics);
+    result |= add_group(settings, record_group(), 0, &settings->record);
+    result |= add_group(settings, &instrument_group, 0, NULL);
+    result |= add_group(settings, &remote_group, 0, &settings->remote);
+    return result | add_group(settings, &realtime_group, 0, &settings->realtime);
 }
 
 /* The same key in other settings that have the same groups. */
@@ -167,7 +166,8 @@ void settings_free(struct settings *settings)
          group < settings->groups + settings->group_count; group++) {
         for (const struct option *option = group->kind->options; option->name; option++)
             value_free(option, (char *)group->values + option->offset);
-        if (group->stage || group->kind == &input_group || group->kind == &instrument_group)
+        if (group->kind->role != ROLE_NONE || group->kind == &input_group ||
+            group->kind == &instrument_group)
             free(group->values);
     }
     free(settings->groups);

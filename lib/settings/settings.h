@@ -1,5 +1,5 @@
 /*
- * A loop's settings as plain data. Each group's table (lib/stages/option.h) drives all that is
+ * A loop's settings as plain data. Each group's table (lib/settings/option.h) drives all that is
  * done to them. Any thread but a real-time one may call these functions, on settings of its own.
  *
  * - Text belongs to the settings, and is NULL when unset. Change it with settings_set_text.
@@ -13,8 +13,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "lib/stages/per_mode.h"
-#include "lib/stages/stage.h"
+#include "lib/settings/per_mode.h"
 
 enum { SENSORS_MAX = 32, MIRRORS_MAX = 16, UNIT_NAME_SIZE = 25, SETTINGS_KEYS_MAX = 4096 };
 
@@ -73,13 +72,15 @@ struct remote_settings {
     char *key_file;
 };
 
+/* The groups that the parts declare, in the order of a frame's way. Ends with NULL. */
+extern const struct option_group *const part_groups[];
+
 /* One group of a loop's settings, whether or not the file has it. */
 struct group {
     const struct option_group *kind;
-    const struct stage_type *stage; /* NULL if it is not a stage's */
-    size_t unit;                    /* which sensor or mirror it belongs to */
-    char path[SETTINGS_KEY_SIZE];   /* begins its keys; empty for the top level */
-    void *values;                   /* the kind's struct */
+    size_t unit;                  /* which sensor or mirror it belongs to */
+    char path[SETTINGS_KEY_SIZE]; /* begins its keys; empty for the top level */
+    void *values;                 /* the kind's struct */
 };
 
 struct settings {
@@ -92,7 +93,7 @@ struct settings {
     size_t sensor_count, mirror_count;
     /* Empty for the one sensor of `input`, and for the one mirror of `project`. */
     char sensor_names[SENSORS_MAX][UNIT_NAME_SIZE], mirror_names[MIRRORS_MAX][UNIT_NAME_SIZE];
-    /* All groups, those above too. Stages are in the order that they run. */
+    /* All groups, those above too. Parts are in the order that they run. */
     size_t group_count;
     struct group *groups;
 };
@@ -110,12 +111,12 @@ struct setting {
 struct input_settings *settings_input(const struct settings *settings, size_t sensor);
 const struct group *settings_input_group(const struct settings *settings, size_t sensor);
 bool input_has_slices(const struct input_settings *input);
-/* The struct of a stage's group. `unit` is the sensor or the mirror, or else 0. */
-void *settings_stage(const struct settings *settings, const struct stage_type *type, size_t unit);
-/* Such as STAGE_SETTINGS(settings, control)->gain, for the first of its kind. */
-#define STAGE_SETTINGS(settings, name) \
-    ((struct name##_settings *)settings_stage(settings, &name##_stage, 0))
-/* Whether there is a stage that closes the loop. */
+/* The struct of the part's group of that name. `unit` is the sensor or the mirror, or else 0. */
+void *settings_of_part(const struct settings *settings, const char *name, size_t unit);
+/* Such as PART_SETTINGS(settings, control)->gain, for the first of its kind. */
+#define PART_SETTINGS(settings, name) \
+    ((struct name##_settings *)settings_of_part(settings, #name, 0))
+/* Whether the settings have a controller. */
 bool settings_controlled(const struct settings *settings);
 /* Whether record.stages has "input", or the output of that name. */
 bool settings_records(const struct settings *settings, const char *output);
@@ -127,9 +128,9 @@ bool settings_has_branch(const struct settings *settings, const char *path);
 /* The name of the sensor or the mirror that it belongs to, or else empty. */
 const char *group_unit_name(const struct settings *settings, const struct group *group);
 bool group_present(const struct group *group);
-/* False for a stage, or the like, that the settings lack. */
+/* False for a part, or the like, that the settings lack. */
 bool group_in_force(const struct group *group);
-/* Whether it is a stage that the settings have, and that multiplies. */
+/* Whether the group is present, and is that of a part with a matrix. */
 bool group_multiplies(const struct group *group);
 struct setting group_setting(const struct group *group, const struct option *option);
 

@@ -101,21 +101,21 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
     const struct calibrate_settings *settings = self->settings;
     const struct calibration *calibration = self->calibration;
     struct stage *stage = &self->stage;
-    stage_set_output(stage, frame);
+    part_set_output(&stage->part, frame);
     stage_set_slicing(stage, calibration->output);
-    stage->form.count = calibration->pixels.length;
-    stage->form.kept = calibration->pixels.kept;
-    stage->form.late_flux = calibration->late ? &calibration->late_flux : NULL;
-    stage->form.min_flux_share = settings->normalize ? 0 : (float)settings->min_flux_share;
-    stage->form.flux_scale = (float)fabs(settings->scale);
+    stage->part.form.count = calibration->pixels.length;
+    stage->part.form.kept = calibration->pixels.kept;
+    stage->part.form.late_flux = calibration->late ? &calibration->late_flux : NULL;
+    stage->part.form.min_flux_share = settings->normalize ? 0 : (float)settings->min_flux_share;
+    stage->part.form.flux_scale = (float)fabs(settings->scale);
 
     size_t pixels = shape_count(frame);
-    const bool wanted[OUTPUTS] = {stage->form.kept, settings->corrected_output,
+    const bool wanted[OUTPUTS] = {stage->part.form.kept, settings->corrected_output,
                                   settings->normalized_output, settings->reference_output};
     for (size_t i = 0; i < OUTPUTS; i++) {
         if (!wanted[i])
             continue;
-        stage->shapes[i] = frame;
+        stage->part.shapes[i] = frame;
         self->images[i] = padded_alloc(pixels);
         if (!self->images[i])
             return fail_memory(err);
@@ -127,21 +127,21 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
     return self->x && self->scratch && self->raw ? 0 : fail_memory(err);
 }
 
-static int set_up(struct calibrate *self, const struct stage_setup *setup, struct error *err)
+static int set_up(struct calibrate *self, const struct part_setup *setup, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(images); i++)
-        if (stage_check_shape(setup, images[i], setup->input.shape, "a frame", err) < 0)
+        if (part_check_shape(setup, images[i], setup->input.shape, "a frame", err) < 0)
             return -1;
     struct array mask;
-    if (stage_mask(setup, "mask", &mask, err) < 0)
+    if (part_mask(setup, "mask", &mask, err) < 0)
         return -1;
     struct calibration_setup arrays = {
         .pixels = setup->input.count,
-        .dark = stage_values(setup, "dark"),
-        .flat = stage_values(setup, "flat"),
+        .dark = part_values(setup, "dark"),
+        .flat = part_values(setup, "flat"),
         .mask = mask.f32,
-        .reference = stage_values(setup, "reference"),
-        .reference_offset = stage_values(setup, "reference_offset"),
+        .reference = part_values(setup, "reference"),
+        .reference_offset = part_values(setup, "reference_offset"),
         .pack = setup->feeds_matrix,
         .name = setup->name,
         .slicing = setup->input.slicing,
@@ -151,15 +151,15 @@ static int set_up(struct calibrate *self, const struct stage_setup *setup, struc
     array_free(&mask);
     if (!self->calibration || (self->settings->corrected_output && unmask(self, &arrays, err) < 0))
         return -1;
-    const float *flux = stage_values(setup, "flux");
+    const float *flux = part_values(setup, "flux");
     if (flux)
         calibration_set_flux(self->calibration, flux[0]);
     return set_outputs(self, setup->input.shape, err);
 }
 
-static void destroy(struct stage *stage)
+static void destroy(struct part *part)
 {
-    struct calibrate *self = (struct calibrate *)stage;
+    struct calibrate *self = (struct calibrate *)part;
     calibration_free(self->calibration);
     pixels_release(&self->unmasked);
     for (size_t i = 0; i < OUTPUTS; i++)
@@ -170,7 +170,7 @@ static void destroy(struct stage *stage)
     free(self);
 }
 
-static struct stage *create(const struct stage_setup *setup, struct error *err)
+static struct part *create(const struct part_setup *setup, struct error *err)
 {
     static const struct calibrate_settings absent = {
         .min_flux = NAN, .min_flux_share = DEFAULT_SHARE, .scale = 1};
@@ -181,19 +181,20 @@ static struct stage *create(const struct stage_setup *setup, struct error *err)
         return NULL;
     }
     self->settings = settings->present ? settings : &absent;
-    self->stage.state_size = settings->present ? LIGHT_STATE_SIZE + 1 : 0;
+    self->stage.part.state_size = settings->present ? LIGHT_STATE_SIZE + 1 : 0;
+    self->stage.light = &self->light;
     self->min_flux_share = self->settings->normalize ? (float)settings->min_flux_share : 0;
     if (set_up(self, setup, err) == 0)
-        return &self->stage;
-    destroy(&self->stage);
+        return &self->stage.part;
+    destroy(&self->stage.part);
     return NULL;
 }
 
-static bool guess_input(const struct stage_setup *setup, size_t outputs, struct shape *input)
+static bool guess_input(const struct part_setup *setup, size_t outputs, struct shape *input)
 {
     (void)outputs;
     for (size_t i = 0; i < COUNT_OF(images); i++) {
-        const struct held_array *image = stage_array(setup, images[i])->held;
+        const struct held_array *image = part_array(setup, images[i])->held;
         if (image) {
             *input = image->array.shape;
             return true;
@@ -202,15 +203,15 @@ static bool guess_input(const struct stage_setup *setup, size_t outputs, struct 
     return false;
 }
 
-static void describe(const struct stage *stage, char *text, size_t size)
+static void describe(const struct part *part, char *text, size_t size)
 {
-    snprintf(text, size, "passes on %zu of %zu pixels", stage->form.count, stage->form.most);
+    snprintf(text, size, "passes on %zu of %zu pixels", part->form.count, part->form.most);
 }
 
 /* A normalised frame sums to `scale`, so a reference that does not leaves a constant error. */
-static void warn(const struct stage *stage)
+static void warn(const struct part *part)
 {
-    const struct calibration *calibration = ((const struct calibrate *)stage)->calibration;
+    const struct calibration *calibration = ((const struct calibrate *)part)->calibration;
     const float *reference = calibration->reference.values;
     if (!calibration->normalize || !reference || calibration->reference.factor == 0)
         return;
@@ -222,15 +223,15 @@ static void warn(const struct stage *stage)
     if (size == 0)
         log_warning("%s.reference is all zeros, so the whole frame counts as an error; measure "
                     "one with 'aortc measure reference'",
-                    stage->name);
+                    part->name);
     else if (sum < size / 2 && sum > -size / 2)
         log_warning("%s.reference sums to %.6g, and looks like a difference of two frames: the "
                     "modes will be finite and wrong; measure it with no reference subtracted",
-                    stage->name, sum);
+                    part->name, sum);
     else if (!calibration->reference.normalize && fabs(sum - scale) > 0.05 * fabs(scale))
         log_warning("%s.reference sums to %.6g, but normalize makes each frame sum to "
                     "scale = %.6g: the modes will be finite and wrong; set %s.scale = %.6g",
-                    stage->name, sum, scale, stage->name, sum);
+                    part->name, sum, scale, part->name, sum);
 }
 
 /* A frame's way. */
@@ -241,7 +242,7 @@ static float *begin_frame(struct calibrate *self, const struct pass *pass)
     self->source = (struct pixel_source){pass->pixels, pass->type,
                                          pass->raw || !needs_raw ? pass->raw : self->raw};
     float *x = pass->destination ? pass->destination : self->x;
-    self->stage.values[OUTPUT_X] = x;
+    self->stage.part.values[OUTPUT_X] = x;
     return x;
 }
 
@@ -304,7 +305,7 @@ static void give_other_outputs(struct calibrate *self)
 {
     const struct calibration *calibration = self->calibration;
     const struct pixels *pixels = &calibration->pixels;
-    const float **values = self->stage.values;
+    const float **values = self->stage.part.values;
     float *const *room = self->images;
     if (room[OUTPUT_CORRECTED])
         values[OUTPUT_CORRECTED] = corrected_image(self);
@@ -322,7 +323,7 @@ static void give_other_outputs(struct calibrate *self)
                 : room[OUTPUT_REFERENCE];
 }
 
-static void commit(struct stage *stage, struct pass *pass)
+static void commit(struct stage *stage, const struct pass *pass)
 {
     struct calibrate *self = (struct calibrate *)stage;
     double flux = self->calibration->flux;
@@ -347,16 +348,16 @@ static const float *expand(struct stage *stage)
     if (calibration->late)
         pixels->kernels->scale(calibration->p, calibration->factor, calibration->reference.values,
                                self->x, pixels->length, INTO_CACHE);
-    return pixels_spread(pixels, calibration->late ? self->x : stage->values[OUTPUT_X],
+    return pixels_spread(pixels, calibration->late ? self->x : stage->part.values[OUTPUT_X],
                          self->images[OUTPUT_X]);
 }
 
 /* Between frames. */
 
-static bool sample(struct stage *stage, const struct option *option, float *values, size_t count)
+static bool sample(struct part *part, const struct option *option, float *values, size_t count)
 {
     (void)count;
-    struct calibration *calibration = ((struct calibrate *)stage)->calibration;
+    struct calibration *calibration = ((struct calibrate *)part)->calibration;
     if (option->offset != AT(flux))
         return calibration_set_reference(
             calibration, option->offset == AT(reference) ? REFERENCE_BASE : REFERENCE_OFFSET,
@@ -365,39 +366,34 @@ static bool sample(struct stage *stage, const struct option *option, float *valu
     return true;
 }
 
-static void inherit(struct stage *stage, const struct stage *old)
+static void inherit(struct part *part, const struct part *old)
 {
-    struct calibrate *self = (struct calibrate *)stage;
+    struct calibrate *self = (struct calibrate *)part;
     const struct calibrate *before = (const struct calibrate *)old;
     self->faint_run = before->faint_run;
     if (self->min_flux_share > 0)
         self->light = before->light;
 }
 
-static void warm(struct stage *stage)
+static void warm(struct part *part)
 {
-    struct calibrate *self = (struct calibrate *)stage;
+    struct calibrate *self = (struct calibrate *)part;
     calibration_run(self->calibration, (struct pixel_source){self->x, ELEMENT_F32, NULL}, self->x,
                     INTO_CACHE);
 }
 
-static void save(const struct stage *stage, float *state)
+static void save(const struct part *part, float *state)
 {
-    const struct calibrate *self = (const struct calibrate *)stage;
+    const struct calibrate *self = (const struct calibrate *)part;
     memcpy(state, &self->light, sizeof self->light);
     state[LIGHT_STATE_SIZE] = self->faint_run;
 }
 
-static void restore(struct stage *stage, const float *state)
+static void restore(struct part *part, const float *state)
 {
-    struct calibrate *self = (struct calibrate *)stage;
+    struct calibrate *self = (struct calibrate *)part;
     light_restore(&self->light, state);
     self->faint_run = state[LIGHT_STATE_SIZE];
-}
-
-static bool sees_no_light(const struct stage *stage)
-{
-    return light_is_absent(&((const struct calibrate *)stage)->light);
 }
 
 static void opened(struct stage *stage)
@@ -408,28 +404,29 @@ static void opened(struct stage *stage)
 }
 
 const struct stage_type calibrate_stage = {
-    .group = {"calibrate", sizeof(SETTINGS), options, SCOPE_SENSOR,
-              .help = "p = (frame − dark)·flat·mask, then x = scale·p/F − "
-                      "reference_scale·(reference + reference_offset), where F is the flux or 1."},
-    .outputs = {{"calibrate", .option = "output"},
-                {"corrected", .option = "corrected_output"},
-                {"normalized", .option = "normalized_output"},
-                {"reference_used", .option = "reference_output"}},
+    .part.group = {"calibrate", sizeof(SETTINGS), options, SCOPE_SENSOR,
+                   .help =
+                       "p = (frame − dark)·flat·mask, then x = scale·p/F − "
+                       "reference_scale·(reference + reference_offset), where F is the flux or 1.",
+                   .role = ROLE_STAGE,
+                   .outputs = {{"calibrate", .option = "output"},
+                               {"corrected", .option = "corrected_output"},
+                               {"normalized", .option = "normalized_output"},
+                               {"reference_used", .option = "reference_output"}}},
+    .part.create = create,
+    .part.destroy = destroy,
+    .part.guess_input = guess_input,
+    .part.describe = describe,
+    .part.warn = warn,
+    .part.sample = sample,
+    .part.inherit = inherit,
+    .part.warm = warm,
+    .part.save = save,
+    .part.restore = restore,
     .takes_pixels = true,
-    .create = create,
-    .destroy = destroy,
-    .guess_input = guess_input,
-    .describe = describe,
-    .warn = warn,
     .draft_slice = draft_slice,
     .draft = draft,
     .commit = commit,
     .expand = expand,
-    .sample = sample,
-    .inherit = inherit,
-    .warm = warm,
-    .save = save,
-    .restore = restore,
-    .sees_no_light = sees_no_light,
     .opened = opened,
 };

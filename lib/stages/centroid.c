@@ -91,19 +91,19 @@ static int check(const void *values, const char *path, bool controlled, struct e
 
 /* Setting up. */
 
-static const struct array *corners_of(const struct stage_setup *setup)
+static const struct array *corners_of(const struct part_setup *setup)
 {
-    const struct held_array *held = stage_array(setup, "corners")->held;
+    const struct held_array *held = part_array(setup, "corners")->held;
     return held ? &held->array : NULL;
 }
 
-static int choose_valid(struct centroid *self, const struct stage_setup *setup, struct shape grid,
+static int choose_valid(struct centroid *self, const struct part_setup *setup, struct shape grid,
                         struct error *err)
 {
     struct array valid;
-    if (stage_check_shape(setup, "valid", grid, corners_of(setup) ? "the windows" : "centroid.grid",
-                          err) < 0 ||
-        stage_mask(setup, "valid", &valid, err) < 0)
+    if (part_check_shape(setup, "valid", grid, corners_of(setup) ? "the windows" : "centroid.grid",
+                         err) < 0 ||
+        part_mask(setup, "valid", &valid, err) < 0)
         return -1;
     self->places = buffer_alloc(shape_count(grid), sizeof *self->places);
     for (size_t i = 0; self->places && i < shape_count(grid); i++)
@@ -121,10 +121,10 @@ static int choose_valid(struct centroid *self, const struct stage_setup *setup, 
 }
 
 /* A list or an array may be for all the windows or for the valid ones. */
-static int take_thresholds(struct centroid *self, const struct stage_setup *setup,
-                           struct shape grid, struct spot *items, struct error *err)
+static int take_thresholds(struct centroid *self, const struct part_setup *setup, struct shape grid,
+                           struct spot *items, struct error *err)
 {
-    const struct held_array *held = stage_array(setup, "threshold")->held;
+    const struct held_array *held = part_array(setup, "threshold")->held;
     size_t windows = shape_count(grid), listed = self->settings->threshold.list_count;
     size_t given = held ? held->array.count : listed ? listed : windows;
     if (given != windows && given != self->count)
@@ -132,10 +132,10 @@ static int take_thresholds(struct centroid *self, const struct stage_setup *setu
                           "%s.threshold has %zu values, but there are %zu subapertures, of which "
                           "%zu are valid",
                           setup->name, given, windows, self->count);
-    if (given == windows && stage_check_shape(setup, "threshold", grid, "the windows", err) < 0)
+    if (given == windows && part_check_shape(setup, "threshold", grid, "the windows", err) < 0)
         return -1;
     float *values = padded_alloc(given);
-    int result = values ? stage_expand(setup, "threshold", given, values, err) : fail_memory(err);
+    int result = values ? part_expand(setup, "threshold", given, values, err) : fail_memory(err);
     self->lowest_threshold = FLT_MAX;
     for (size_t i = 0; result == 0 && i < self->count; i++) {
         items[i].threshold = values[given == windows ? self->places[i] : i];
@@ -162,12 +162,12 @@ static int check_pattern(const struct centroid *self, const float *pattern, size
                             key, window);
 }
 
-static int take_patterns(struct centroid *self, const struct stage_setup *setup, size_t windows,
+static int take_patterns(struct centroid *self, const struct part_setup *setup, size_t windows,
                          struct spot *items, struct error *err)
 {
     if (self->settings->method == METHOD_GRAVITY)
         return 0;
-    const struct stage_array *named = stage_array(setup, pattern_options[self->settings->method]);
+    const struct named_array *named = part_array(setup, pattern_options[self->settings->method]);
     const struct array *array = &named->held->array;
     struct pair window = self->settings->windows.size;
     size_t size = (size_t)window.x * (size_t)window.y, images = array->count / size;
@@ -214,7 +214,7 @@ static int slice_slopes(struct centroid *self, const struct spot *items, size_t 
     return self->slicing ? 0 : -1;
 }
 
-static int make_spots(struct centroid *self, const struct stage_setup *setup,
+static int make_spots(struct centroid *self, const struct part_setup *setup,
                       const struct windows *windows, struct spot *items, struct error *err)
 {
     const struct centroid_settings *settings = self->settings;
@@ -244,31 +244,31 @@ static int make_spots(struct centroid *self, const struct stage_setup *setup,
     return slicing ? slice_slopes(self, items, slicing->slices, err) : 0;
 }
 
-static int set_outputs(struct centroid *self, const struct stage_setup *setup, struct shape grid,
+static int set_outputs(struct centroid *self, const struct part_setup *setup, struct shape grid,
                        struct error *err)
 {
     struct shape slopes = shape_2d(2 * self->count, 1);
-    if (stage_check_shape(setup, "reference", slopes, "the slopes", err) < 0)
+    if (part_check_shape(setup, "reference", slopes, "the slopes", err) < 0)
         return -1;
-    const float *reference = stage_values(setup, "reference");
+    const float *reference = part_values(setup, "reference");
     if (reference)
         spots_set_reference(self->spots, reference);
-    stage_set_output(&self->stage, slopes);
+    part_set_output(&self->stage.part, slopes);
     stage_set_slicing(&self->stage, self->slicing);
-    self->stage.form.most = 2 * shape_count(grid);
-    if (setup->previous && setup->previous->form.most != self->stage.form.most)
+    self->stage.part.form.most = 2 * shape_count(grid);
+    if (setup->previous && setup->previous->form.most != self->stage.part.form.most)
         return fail_input(err,
                           "%s.corners has %zu windows, but the loop started with %zu; another "
                           "number needs a restart",
                           setup->name, shape_count(grid), setup->previous->form.most / 2);
     if (!self->settings->flux_output)
         return 0;
-    self->stage.shapes[OUTPUT_FLUXES] = grid;
+    self->stage.part.shapes[OUTPUT_FLUXES] = grid;
     self->flux_image = padded_alloc(shape_count(grid));
     return self->flux_image ? 0 : fail_memory(err);
 }
 
-static int set_up(struct centroid *self, const struct stage_setup *setup,
+static int set_up(struct centroid *self, const struct part_setup *setup,
                   const struct windows *windows, struct error *err)
 {
     if (choose_valid(self, setup, windows->shape, err) < 0)
@@ -279,9 +279,9 @@ static int set_up(struct centroid *self, const struct stage_setup *setup,
     return result < 0 ? -1 : set_outputs(self, setup, windows->shape, err);
 }
 
-static void destroy(struct stage *stage)
+static void destroy(struct part *part)
 {
-    struct centroid *self = (struct centroid *)stage;
+    struct centroid *self = (struct centroid *)part;
     spots_free(self->spots);
     slicing_free(self->slicing);
     free(self->places);
@@ -289,7 +289,7 @@ static void destroy(struct stage *stage)
     free(self);
 }
 
-static struct stage *create(const struct stage_setup *setup, struct error *err)
+static struct part *create(const struct part_setup *setup, struct error *err)
 {
     const struct centroid_settings *settings = setup->settings;
     struct windows windows;
@@ -299,7 +299,8 @@ static struct stage *create(const struct stage_setup *setup, struct error *err)
     struct centroid *self = buffer_alloc(1, sizeof *self);
     if (self)
         *self = (struct centroid){
-            .stage.state_size = LIGHT_STATE_SIZE,
+            .stage.part.state_size = LIGHT_STATE_SIZE,
+            .stage.light = &self->light,
             .settings = settings,
             .kernels = elementwise_for(cpu_isa_best()),
             .pixels = setup->input.count,
@@ -309,13 +310,13 @@ static struct stage *create(const struct stage_setup *setup, struct error *err)
     int result = self ? set_up(self, setup, &windows, err) : fail_memory(err);
     free(windows.items);
     if (result == 0)
-        return &self->stage;
+        return &self->stage.part;
     if (self)
-        destroy(&self->stage);
+        destroy(&self->stage.part);
     return NULL;
 }
 
-static bool guess_input(const struct stage_setup *setup, size_t outputs, struct shape *input)
+static bool guess_input(const struct part_setup *setup, size_t outputs, struct shape *input)
 {
     (void)outputs;
     const struct centroid_settings *settings = setup->settings;
@@ -323,10 +324,10 @@ static bool guess_input(const struct stage_setup *setup, size_t outputs, struct 
     return true;
 }
 
-static void describe(const struct stage *stage, char *text, size_t size)
+static void describe(const struct part *part, char *text, size_t size)
 {
-    enum spot_method method = ((const struct centroid *)stage)->settings->method;
-    snprintf(text, size, "%zu slopes%s%s", stage->form.count, method ? ", method " : "",
+    enum spot_method method = ((const struct centroid *)part)->settings->method;
+    snprintf(text, size, "%zu slopes%s%s", part->form.count, method ? ", method " : "",
              method ? methods[method] : "");
 }
 
@@ -338,7 +339,7 @@ static bool draft_slice(struct stage *stage, const struct pass *pass, size_t sli
     self->result = spots_measure(self->spots, pass->input, slice);
     self->finite |= slice == 0;
     const float *slopes = self->result->slopes;
-    stage->values[OUTPUT_SLOPES] = pass->destination ? pass->destination : slopes;
+    stage->part.values[OUTPUT_SLOPES] = pass->destination ? pass->destination : slopes;
     struct slice_runs runs = slicing_runs(self->slicing, slice);
     for (const struct pixel_run *run = runs.items; runs.count > 0; runs.count--, run++) {
         /* Without a destination they are copied onto themselves, for the check. */
@@ -355,7 +356,7 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
     if (!self->slicing) {
         self->result = spots_measure(self->spots, pass->input, 0);
         self->finite = self->kernels->shift(self->result->slopes, NULL, NULL, 2 * self->count);
-        stage->values[OUTPUT_SLOPES] = self->result->slopes;
+        stage->part.values[OUTPUT_SLOPES] = self->result->slopes;
     }
     self->reading.flux = (float)(self->result->flux / self->flux_scale);
     self->finite &= !self->result->overflow && isfinite(self->reading.flux);
@@ -370,7 +371,7 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
     return self->result->lit < (size_t)self->settings->min_spots ? VERDICT_DARK : VERDICT_GOOD;
 }
 
-static void commit(struct stage *stage, struct pass *pass)
+static void commit(struct stage *stage, const struct pass *pass)
 {
     struct centroid *self = (struct centroid *)stage;
     if (!self->finite)
@@ -383,38 +384,33 @@ static void commit(struct stage *stage, struct pass *pass)
         return;
     for (size_t i = 0; i < self->count; i++)
         self->flux_image[self->places[i]] = self->result->fluxes[i];
-    stage->values[OUTPUT_FLUXES] = self->flux_image;
+    stage->part.values[OUTPUT_FLUXES] = self->flux_image;
 }
 
 /* Between frames. */
 
-static bool sample(struct stage *stage, const struct option *option, float *values, size_t count)
+static bool sample(struct part *part, const struct option *option, float *values, size_t count)
 {
     (void)option, (void)count;
-    spots_set_reference(((struct centroid *)stage)->spots, values);
+    spots_set_reference(((struct centroid *)part)->spots, values);
     return true;
 }
 
-static void inherit(struct stage *stage, const struct stage *old)
+static void inherit(struct part *part, const struct part *old)
 {
-    struct centroid *self = (struct centroid *)stage;
+    struct centroid *self = (struct centroid *)part;
     if (self->min_flux_share > 0)
         self->light = ((const struct centroid *)old)->light;
 }
 
-static void save(const struct stage *stage, float *state)
+static void save(const struct part *part, float *state)
 {
-    memcpy(state, &((const struct centroid *)stage)->light, sizeof(struct light));
+    memcpy(state, &((const struct centroid *)part)->light, sizeof(struct light));
 }
 
-static void restore(struct stage *stage, const float *state)
+static void restore(struct part *part, const float *state)
 {
-    light_restore(&((struct centroid *)stage)->light, state);
-}
-
-static bool sees_no_light(const struct stage *stage)
-{
-    return light_is_absent(&((const struct centroid *)stage)->light);
+    light_restore(&((struct centroid *)part)->light, state);
 }
 
 static void opened(struct stage *stage)
@@ -423,21 +419,21 @@ static void opened(struct stage *stage)
 }
 
 const struct stage_type centroid_stage = {
-    .group = {"centroid", sizeof(SETTINGS), options, SCOPE_SENSOR, .check = check,
-              .help = "Shack-Hartmann slopes, in pixels."},
-    .outputs = {{"centroid", .option = "output"}, {"spot_flux", .option = "flux_output"}},
+    .part.group = {"centroid", sizeof(SETTINGS), options, SCOPE_SENSOR, .check = check,
+                   .help = "Shack-Hartmann slopes, in pixels.", .role = ROLE_STAGE,
+                   .outputs = {{"centroid", .option = "output"},
+                               {"spot_flux", .option = "flux_output"}}},
+    .part.create = create,
+    .part.destroy = destroy,
+    .part.guess_input = guess_input,
+    .part.describe = describe,
+    .part.sample = sample,
+    .part.inherit = inherit,
+    .part.save = save,
+    .part.restore = restore,
     .reads_image = true,
-    .create = create,
-    .destroy = destroy,
-    .guess_input = guess_input,
-    .describe = describe,
     .draft_slice = draft_slice,
     .draft = draft,
     .commit = commit,
-    .sample = sample,
-    .inherit = inherit,
-    .save = save,
-    .restore = restore,
-    .sees_no_light = sees_no_light,
     .opened = opened,
 };

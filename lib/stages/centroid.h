@@ -2,7 +2,7 @@
 #ifndef LIB_STAGES_CENTROID_H
 #define LIB_STAGES_CENTROID_H
 
-#include "lib/stages/per_mode.h"
+#include "lib/settings/per_mode.h"
 #include "lib/stages/spots.h"
 #include "lib/stages/stage.h"
 

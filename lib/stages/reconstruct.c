@@ -37,25 +37,25 @@ static const struct option options[] = {
     {0},
 };
 
-static void destroy(struct stage *stage)
+static void destroy(struct part *part)
 {
-    struct reconstruct *self = (struct reconstruct *)stage;
+    struct reconstruct *self = (struct reconstruct *)part;
     multiply_release(&self->multiply);
     free(self->reference_product);
     free(self->reference_term);
     free(self);
 }
 
-static int set_up(struct reconstruct *self, const struct stage_setup *setup, struct error *err)
+static int set_up(struct reconstruct *self, const struct part_setup *setup, struct error *err)
 {
     const struct reconstruct_settings *settings = setup->settings;
-    if (multiply_init(&self->multiply, &self->stage, setup, "matrix", LAYOUT_SLICE_PER_OUTPUT,
+    if (multiply_init(&self->multiply, &self->stage.part, setup, "matrix", LAYOUT_SLICE_PER_OUTPUT,
                       err) < 0)
         return -1;
     self->late_flux = setup->input.late_flux;
     if (self->late_flux && self->late_flux->reference) {
-        self->reference_product = padded_alloc(self->stage.form.count);
-        self->reference_term = padded_alloc(self->stage.form.count);
+        self->reference_product = padded_alloc(self->stage.part.form.count);
+        self->reference_term = padded_alloc(self->stage.part.form.count);
         if (!self->reference_product || !self->reference_term)
             return fail_memory(err);
     }
@@ -65,7 +65,7 @@ static int set_up(struct reconstruct *self, const struct stage_setup *setup, str
     return self->factor ? 0 : -1;
 }
 
-static struct stage *create(const struct stage_setup *setup, struct error *err)
+static struct part *create(const struct part_setup *setup, struct error *err)
 {
     struct reconstruct *self = buffer_alloc(1, sizeof *self);
     if (!self) {
@@ -73,12 +73,12 @@ static struct stage *create(const struct stage_setup *setup, struct error *err)
         return NULL;
     }
     if (set_up(self, setup, err) == 0)
-        return &self->stage;
-    destroy(&self->stage);
+        return &self->stage.part;
+    destroy(&self->stage.part);
     return NULL;
 }
 
-static bool guess_input(const struct stage_setup *setup, size_t outputs, struct shape *input)
+static bool guess_input(const struct part_setup *setup, size_t outputs, struct shape *input)
 {
     *input = multiply_guess_input(setup, "matrix", LAYOUT_SLICE_PER_OUTPUT, outputs);
     return true;
@@ -96,7 +96,8 @@ static void prepare_slices(struct stage *stage)
     if (!lacks_reference_product(self))
         return;
     if (multiply_run(&self->multiply, self->late_flux->reference)) {
-        memcpy(self->reference_product, self->multiply.product, stage->form.count * sizeof(float));
+        memcpy(self->reference_product, self->multiply.product,
+               stage->part.form.count * sizeof(float));
         self->version = self->late_flux->version;
     }
     multiply_rest(&self->multiply);
@@ -106,7 +107,7 @@ static void prepare_slices(struct stage *stage)
 static void apply_late_flux(struct reconstruct *self)
 {
     const struct elementwise *kernels = self->multiply.kernels;
-    size_t count = self->stage.form.count;
+    size_t count = self->stage.part.form.count;
     if (self->reference_product)
         kernels->scale(self->reference_product, -self->late_flux->reference_factor, NULL,
                        self->reference_term, count, INTO_CACHE);
@@ -122,30 +123,30 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
         return VERDICT_NO_DEVICE;
     if (self->late_flux)
         apply_late_flux(self);
-    stage->values[0] = multiply->product;
+    stage->part.values[0] = multiply->product;
     return multiply->kernels->shift(multiply->product, multiply->offset, self->factor,
-                                    stage->form.count)
+                                    stage->part.form.count)
                ? VERDICT_GOOD
                : VERDICT_NOT_FINITE;
 }
 
-static bool sample(struct stage *stage, const struct option *option, float *values, size_t count)
+static bool sample(struct part *part, const struct option *option, float *values, size_t count)
 {
     (void)option;
-    memcpy(stage->multiply->offset, values, count * sizeof *values);
+    memcpy(((struct reconstruct *)part)->multiply.offset, values, count * sizeof *values);
     return true;
 }
 
 const struct stage_type reconstruct_stage = {
-    .group = {"reconstruct", sizeof(SETTINGS), options,
-              .help = "y = (W·x + offset)/ν, where ν is each row's squared norm or 1."},
-    .outputs = {{"reconstruct", .option = "output"}},
-    .multiplies = true,
-    .create = create,
-    .destroy = destroy,
-    .guess_input = guess_input,
-    .describe = multiply_describe,
+    .part.group = {"reconstruct", sizeof(SETTINGS), options,
+                   .help = "y = (W·x + offset)/ν, where ν is each row's squared norm or 1.",
+                   .role = ROLE_STAGE, .multiplies = true,
+                   .outputs = {{"reconstruct", .option = "output"}}},
+    .part.create = create,
+    .part.destroy = destroy,
+    .part.guess_input = guess_input,
+    .part.describe = multiply_describe,
+    .part.sample = sample,
     .prepare_slices = prepare_slices,
     .draft = draft,
-    .sample = sample,
 };

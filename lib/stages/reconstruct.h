@@ -2,7 +2,8 @@
 #ifndef LIB_STAGES_RECONSTRUCT_H
 #define LIB_STAGES_RECONSTRUCT_H
 
-#include "lib/stages/multiply.h"
+#include "lib/part/multiply.h"
+#include "lib/stages/stage.h"
 
 struct reconstruct_settings {
     struct multiply_settings multiply;

@@ -3,7 +3,7 @@
 #define LIB_STAGES_WINDOWS_H
 
 #include "lib/io/array.h"
-#include "lib/stages/option.h"
+#include "lib/settings/option.h"
 
 struct window_settings {
     struct pair grid;   /* windows across and down; not needed with a table of corners */

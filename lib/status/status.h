@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "lib/device/device_id.h"
+#include "lib/part/part.h"
 #include "lib/settings/settings.h"
-#include "lib/stages/stage.h"
 #include "lib/status/histogram.h"
 
 enum {
@@ -66,7 +66,7 @@ struct status {
 #include "lib/status/fields.def"
     struct latency latency;
     struct mode_residual worst[STATUS_WORST_MODES];
-    struct stage_status stages[STAGES_MAX];
+    struct stage_status stages[PARTS_MAX];
     struct device_status devices[STATUS_DEVICES_MAX];
     struct sensor_status sensors[SENSORS_MAX];
     struct mirror_status mirrors[MIRRORS_MAX];

@@ -34,9 +34,9 @@ struct pipeline *bare_open(const char *groups, struct shape frame)
 {
     struct error err, warning;
     struct generation *generation = bare_generation(groups, frame, NULL, &err);
-    struct device_pool *pool = generation ? pipeline_plan(generation, &err) : NULL;
+    struct device_pool *pool = generation ? jobs_plan(generation, &err) : NULL;
     assert_ok(pool, err);
-    struct pipeline *pipeline = pipeline_open(generation, pool, &warning, &err);
+    struct pipeline *pipeline = pipeline_create(generation, pool, &warning, &err);
     assert_ok(pipeline, err);
     pipeline_warm_up(pipeline);
     return pipeline;

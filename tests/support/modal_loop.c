@@ -69,10 +69,9 @@ enum verdict modal_loop_step(struct modal_loop *loop)
 
 void modal_loop_restore(struct modal_loop *loop, const char *control, const char *project)
 {
-    float *state =
-        must_alloc(pipeline_state_size(pipeline_generation(loop->pipeline)), sizeof *state);
+    float *state = must_alloc(saved_state_size(pipeline_generation(loop->pipeline)), sizeof *state);
     pipeline_save(loop->pipeline, state);
-    pipeline_close(loop->pipeline);
+    pipeline_free(loop->pipeline);
     loop->pipeline = bare_open(groups(loop, control, project), shape_2d(loop->modes, 1));
     pipeline_restore(loop->pipeline, state);
     free(state);
@@ -80,6 +79,6 @@ void modal_loop_restore(struct modal_loop *loop, const char *control, const char
 
 void modal_loop_close(struct modal_loop *loop)
 {
-    pipeline_close(loop->pipeline);
+    pipeline_free(loop->pipeline);
     free(loop);
 }

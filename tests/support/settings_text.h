@@ -2,11 +2,11 @@
 #ifndef TESTS_SUPPORT_SETTINGS_TEXT_H
 #define TESTS_SUPPORT_SETTINGS_TEXT_H
 
+#include "lib/control/integrator.h"
+#include "lib/mirror/mirror.h"
 #include "lib/settings/settings.h"
 #include "lib/stages/calibrate.h"
 #include "lib/stages/centroid.h"
-#include "lib/stages/control.h"
-#include "lib/stages/project.h"
 #include "lib/stages/reconstruct.h"
 
 /* Of control.gain or the like, for a loop of `modes` modes. */

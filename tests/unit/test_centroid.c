@@ -25,7 +25,7 @@ static void run(const void *argument, float *values)
     assert_int_equal(bare_frame(pipeline, problem->image, ELEMENT_F32,
                                 problem->vector ? problem->vector : "centroid", values),
                      VERDICT_GOOD);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 /* One window, by the definitions. */
@@ -363,7 +363,7 @@ static void overflow_gives_no_slopes(void **state)
         float slopes[2];
         assert_int_equal(bare_frame(pipeline, i ? smaller : image, ELEMENT_F32, "centroid", slopes),
                          VERDICT_NOT_FINITE);
-        pipeline_close(pipeline);
+        pipeline_free(pipeline);
     }
 }
 
@@ -401,7 +401,7 @@ static void mistakes_are_refused_with_their_cause(void **state)
     assert_contains(bare_refusal("centroid = {size = 4; corners = \"pair.fits\";};", frame,
                                  pipeline_generation(pipeline)),
                     "needs a restart");
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 int main(void)

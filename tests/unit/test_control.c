@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/cpu/elementwise.h"
-#include "lib/stages/control_law.h"
+#include "lib/control/control_law.h"
 #include "tests/support/each_isa.h"
 #include "tests/support/testing.h"
 #include "tests/support/whole_path.h"

@@ -21,7 +21,7 @@ static void expect_two_steps(const double *expected)
     for (int i = 0; i < 2; i++)
         assert_int_equal(bare_frame(pipeline, y, ELEMENT_F32, "control", command), VERDICT_GOOD);
     assert_below(relative_error(command, expected, MODES), 1e-7);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void cacaos_factors_multiply_its_scalars_and_are_neutral_while_absent(void **state)

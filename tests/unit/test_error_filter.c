@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "lib/stages/stability.h"
+#include "lib/control/stability.h"
 #include "lib/util/random.h"
 #include "tests/support/daemon.h"
 #include "tests/support/modal_loop.h"

@@ -106,7 +106,7 @@ static void rig_close(void)
     frame_sets_free(rig.sets);
     recorder_finish(rig.recorder);
     recorder_free(rig.recorder);
-    pipeline_close(rig.pipeline);
+    pipeline_free(rig.pipeline);
     for (size_t i = 0; i < rig.count; i++) {
         reader_close(rig.readers[i]);
         port_close(&rig.cameras[i]);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "lib/stages/gate.h"
+#include "lib/mirror/gate.h"
 #include "lib/util/random.h"
 #include "tests/support/testing.h"
 

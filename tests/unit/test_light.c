@@ -102,10 +102,7 @@ static bool is_closed(const struct bench *bench)
 
 static bool sees_no_light(const struct bench *bench)
 {
-    bool none = false;
-    EACH_STEP (step, pipeline_generation(bench->pipeline))
-        none |= step->stage->type->sees_no_light && step->stage->type->sees_no_light(step->stage);
-    return none;
+    return pipeline_dark_sensor(bench->pipeline);
 }
 
 static void close_on(struct bench *bench, double flux)
@@ -133,7 +130,7 @@ static void a_short_cloud_is_held_through_and_a_long_one_opens_the_loop(void **s
         step(&bench, 0);
         assert_int_equal(pipeline_open_reason(bench.pipeline), OPEN_REJECTED_FRAMES);
         assert_true(bench.command == held && sees_no_light(&bench));
-        pipeline_close(bench.pipeline);
+        pipeline_free(bench.pipeline);
     }
 }
 
@@ -147,7 +144,7 @@ static void a_lasting_drop_is_recovered_from_by_closing_again(void **state)
         assert_false(is_closed(&bench));
         pipeline_signal(bench.pipeline, EVENT_CLOSE);
         assert_int_equal(play(&bench, 20, BRIGHT / 30), 20);
-        pipeline_close(bench.pipeline);
+        pipeline_free(bench.pipeline);
     }
 }
 
@@ -166,7 +163,7 @@ static void a_slow_fade_is_followed_but_not_into_the_noise(void **state)
         /* The noise of a frame's sum is 64. */
         assert_in_range(faintest, 64, 1000);
         assert_below(fabs(bench.command + TILT), 0.25);
-        pipeline_close(bench.pipeline);
+        pipeline_free(bench.pipeline);
     }
 }
 
@@ -176,7 +173,7 @@ static void one_flash_does_not_blind_the_loop(void **state)
     struct bench bench = open_bench(sensors[0]);
     pipeline_signal(bench.pipeline, EVENT_CLOSE);
     assert_int_equal(play(&bench, 2, 1e4) + play(&bench, 1, 1e7) + play(&bench, 20, 1e4), 23);
-    pipeline_close(bench.pipeline);
+    pipeline_free(bench.pipeline);
 }
 
 static void noise_is_no_command_even_with_no_history(void **state)
@@ -193,7 +190,7 @@ static void noise_is_no_command_even_with_no_history(void **state)
             assert_true(sees_no_light(&bench));
         }
         close_on(&bench, BRIGHT);
-        pipeline_close(bench.pipeline);
+        pipeline_free(bench.pipeline);
     }
 }
 
@@ -220,7 +217,7 @@ static void a_quad_cell_knows_its_noise_from_frame_to_frame(void **state)
         commands += i >= 32 && verdict == VERDICT_GOOD;
     }
     assert_int_equal(commands, 0);
-    pipeline_close(bench.pipeline);
+    pipeline_free(bench.pipeline);
 }
 
 /* In each of these the frame's plain sum tells nothing. */
@@ -252,7 +249,7 @@ static void faint_spots_are_not_taken_for_noise(void **state)
                 VERDICT_GOOD);
         }
         assert_false(sees_no_light(&bench));
-        pipeline_close(bench.pipeline);
+        pipeline_free(bench.pipeline);
     }
 }
 
@@ -263,7 +260,7 @@ static void a_share_of_0_switches_it_off(void **state)
     close_on(&bench, BRIGHT);
     assert_int_equal(play(&bench, 20, 0), 20);
     assert_false(sees_no_light(&bench));
-    pipeline_close(bench.pipeline);
+    pipeline_free(bench.pipeline);
 }
 
 static void too_few_spots_make_a_frame_dark(void **state)
@@ -277,9 +274,9 @@ static void too_few_spots_make_a_frame_dark(void **state)
                          lit >= 2 ? VERDICT_GOOD : VERDICT_DARK);
         struct pipeline_readings readings;
         pipeline_read(pipeline, &readings, slopes);
-        assert_int_equal(readings.steps[1].empty_subapertures, 3 - lit);
+        assert_int_equal(readings.parts[1].empty_subapertures, 3 - lit);
     }
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void the_mirror_holds_for_min_flux_frames(void **state)
@@ -296,7 +293,7 @@ static void the_mirror_holds_for_min_flux_frames(void **state)
     }
     assert_int_equal(step(&bench, 1e5), VERDICT_LOW_FLUX);
     assert_int_equal(pipeline_open_reason(bench.pipeline), OPEN_LOW_FLUX);
-    pipeline_close(bench.pipeline);
+    pipeline_free(bench.pipeline);
 }
 
 static void the_history_outlasts_a_change_and_a_replay(void **state)
@@ -306,7 +303,7 @@ static void the_history_outlasts_a_change_and_a_replay(void **state)
         struct bench bench = open_bench(sensors[i]), twin = open_bench(sensors[i]);
         close_on(&bench, BRIGHT);
         bare_change(bench.pipeline, sensors[i]);
-        size_t size = pipeline_state_size(pipeline_generation(bench.pipeline));
+        size_t size = saved_state_size(pipeline_generation(bench.pipeline));
         float *saved = must_alloc(size, sizeof *saved);
         pipeline_save(bench.pipeline, saved);
         pipeline_restore(twin.pipeline, saved);
@@ -322,8 +319,8 @@ static void the_history_outlasts_a_change_and_a_replay(void **state)
         }
         assert_in_range(good, 10, 90);
         free(saved);
-        pipeline_close(bench.pipeline);
-        pipeline_close(twin.pipeline);
+        pipeline_free(bench.pipeline);
+        pipeline_free(twin.pipeline);
     }
 }
 
@@ -334,7 +331,7 @@ static void another_scale_is_no_cloud(void **state)
     close_on(&bench, BRIGHT);
     bare_change(bench.pipeline, DARK "scale = 0.001;" CENTROID("") CONTROL);
     assert_int_equal(play(&bench, 10, BRIGHT), 10);
-    pipeline_close(bench.pipeline);
+    pipeline_free(bench.pipeline);
 }
 
 int main(void)

@@ -33,9 +33,9 @@ static struct pipeline *open_pipeline(const char *groups)
 {
     struct error err, warning;
     struct generation *generation = try_generation(groups, NULL, &err);
-    struct device_pool *pool = generation ? pipeline_plan(generation, &err) : NULL;
+    struct device_pool *pool = generation ? jobs_plan(generation, &err) : NULL;
     assert_ok(pool, err);
-    struct pipeline *pipeline = pipeline_open(generation, pool, &warning, &err);
+    struct pipeline *pipeline = pipeline_create(generation, pool, &warning, &err);
     assert_ok(pipeline, err);
     pipeline_warm_up(pipeline);
     return pipeline;
@@ -107,7 +107,7 @@ static void check_extraction(struct shape shape, bool per_input, bool compact)
     const float *got = run_frame(pipeline, frame, "reconstruct");
     assert_below(relative_error(got, y, MODES), 1e-6);
     assert_true(got[2] == 0);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void mode_extraction_in_every_layout(void **state)
@@ -131,7 +131,7 @@ static void check_square(const char *groups, const char *vector, bool per_input)
                      as_doubles(frame, PIXELS), y);
     struct pipeline *pipeline = open_pipeline(groups);
     assert_below(relative_error(run_frame(pipeline, frame, vector), y, PIXELS), 1e-6);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void where_both_layouts_fit_each_stage_has_its_own(void **state)
@@ -161,10 +161,10 @@ static void project_alone_adds_and_clips(void **state)
     assert_below(relative_error(run_frame(pipeline, frame, "project"), map, ACTUATORS), 1e-6);
     struct pipeline_readings readings;
     pipeline_read(pipeline, &readings, random_floats(PIXELS, 0, 0, 0));
-    assert_true(clipped > 0 && readings.steps[1].clipped == clipped);
+    assert_true(clipped > 0 && readings.parts[1].clipped == clipped);
     assert_true(shape_equal(generation_vector(pipeline_generation(pipeline), "project")->shape,
                             shape_2d(4, 3)));
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void slopes_feed_the_matrix(void **state)
@@ -179,7 +179,7 @@ static void slopes_feed_the_matrix(void **state)
         open_pipeline("calibrate = {mask = \"mask.fits\";};"
                       "centroid = {grid = [2, 1]; size = [2, 2];};" RECONSTRUCT(""));
     assert_true(run_frame(pipeline, frame, "reconstruct")[0] == -0.5F - 5 - 50 + 500);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void expect_refusal(const char *groups, const char *cause)
@@ -222,14 +222,14 @@ static void a_new_gain_keeps_the_matrices_and_the_integrator(void **state)
         try_generation(CLOSED_CHAIN("gain = 0.25; loop_gain = 2; mult = 1;"), old, &err);
     assert_ok(next && pipeline_prepare(pipeline, next, &err) == 0, err);
     for (const char *const *name = (const char *[]){"reconstruct", "project", NULL}; *name; name++)
-        assert_ptr_equal(generation_stage(next, *name)->multiply->weights,
-                         generation_stage(old, *name)->multiply->weights);
+        assert_ptr_equal(generation_part(next, *name)->jobs[0].multiply->weights,
+                         generation_part(old, *name)->jobs[0].multiply->weights);
     assert_ptr_equal(pipeline_adopt(pipeline, next), old);
     generation_free(old);
     const float *after = run_frame(pipeline, frame, "control");
     for (size_t k = 0; k < MODES; k++)
         assert_true(after[k] == 2 * before[k] && after[k] != 0);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void overflow_in_the_last_stage_leaves_the_integrator_alone(void **state)
@@ -245,7 +245,7 @@ static void overflow_in_the_last_stage_leaves_the_integrator_alone(void **state)
     assert_null(run_frame(pipeline, random_floats(PIXELS, 1e38, 2e38, 5), "reconstruct"));
     assert_memory_equal(run_frame(pipeline, random_floats(PIXELS, 0, 0, 0), "control"), before,
                         MODES * sizeof *before);
-    pipeline_close(pipeline);
+    pipeline_free(pipeline);
 }
 
 static void runs_must_be_unbroken_to_open_the_loop(void **state)
@@ -273,7 +273,8 @@ static void runs_must_be_unbroken_to_open_the_loop(void **state)
     };
     struct loop_state loop = {.open = OPEN_SINCE_START};
     for (size_t i = 0; i < COUNT_OF(story); i++) {
-        loop = loop_state_next(loop, story[i].event, (struct loop_limits){2, 2, false});
+        loop = loop_state_next(loop, story[i].event,
+                               &(struct loop_policy){.saturation_frames = 2, .max_rejected = 2});
         assert_int_equal(loop.open, story[i].then);
     }
 }

@@ -60,9 +60,9 @@ static struct rig rig_open(const char *record)
         generation_create(settings, arrays, (struct shape[]){shape_2d(WIDTH, HEIGHT)}, NULL, &err);
     arrays_release(arrays);
     settings_free(settings);
-    struct device_pool *pool = generation ? pipeline_plan(generation, &err) : NULL;
+    struct device_pool *pool = generation ? jobs_plan(generation, &err) : NULL;
     assert_ok(pool, err);
-    struct rig rig = {pipeline_open(generation, pool, &err, &err), recorder_create(&err),
+    struct rig rig = {pipeline_create(generation, pool, &err, &err), recorder_create(&err),
                       .type = ELEMENT_U16};
     assert_ok(rig.pipeline && recorder_prepare(rig.recorder, generation, 1, &err) == 0, err);
     pipeline_warm_up(rig.pipeline);
@@ -75,7 +75,7 @@ static void rig_close(struct rig *rig)
 {
     recorder_finish(rig->recorder);
     recorder_free(rig->recorder);
-    pipeline_close(rig->pipeline);
+    pipeline_free(rig->pipeline);
 }
 
 /* Over the whole range of each integer type, so that sign and offset matter. */

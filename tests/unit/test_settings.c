@@ -25,22 +25,23 @@ static void two_lines_get_the_defaults(void **state)
     struct settings *settings = must_parse(LEAST_SETTINGS);
     assert_string_equal(settings->name, "ao");
     assert_string_equal(settings_input(settings, 0)->stream, "wfs");
-    assert_string_equal(STAGE_SETTINGS(settings, reconstruct)->multiply.matrix, "/etc/m.fits");
+    assert_string_equal(PART_SETTINGS(settings, reconstruct)->multiply.matrix, "/etc/m.fits");
     assert_string_equal(settings->streams.version, "2.00");
     assert_int_equal(settings->streams.permissions, 0660);
-    assert_true(STAGE_SETTINGS(settings, reconstruct)->multiply.present &&
-                !STAGE_SETTINGS(settings, control)->present);
+    assert_true(PART_SETTINGS(settings, reconstruct)->multiply.present &&
+                !PART_SETTINGS(settings, control)->policy.present);
     assert_true(settings_input(settings, 0)->timeout == 1 &&
                 settings_input(settings, 0)->semaphore == -1);
-    assert_true(STAGE_SETTINGS(settings, calibrate)->scale == 1 &&
-                isnan(STAGE_SETTINGS(settings, calibrate)->min_flux));
-    const struct control_settings *control = STAGE_SETTINGS(settings, control);
+    assert_true(PART_SETTINGS(settings, calibrate)->scale == 1 &&
+                isnan(PART_SETTINGS(settings, calibrate)->min_flux));
+    const struct control_settings *control = PART_SETTINGS(settings, control);
     assert_true(control->loop_gain == 1 && control->gain.number == 0 &&
                 control->leak.number == 0.01);
     assert_true(control->limit.number == INFINITY && !per_mode_is_set(&control->mult));
-    assert_true(control->saturation_fraction == 0.5 && control->saturation_frames == 100);
-    assert_true(STAGE_SETTINGS(settings, project)->min.number == -INFINITY &&
-                STAGE_SETTINGS(settings, project)->max.number == INFINITY);
+    assert_true(control->policy.saturation_fraction == 0.5 &&
+                control->policy.saturation_frames == 100);
+    assert_true(PART_SETTINGS(settings, project)->min.number == -INFINITY &&
+                PART_SETTINGS(settings, project)->max.number == INFINITY);
     settings_free(settings);
 }
 
@@ -52,20 +53,20 @@ static void every_type_is_read(void **state)
     assert_int_equal(settings->streams.permissions, 0666);
     assert_true(settings_input(settings, 0)->wait == INPUT_WAIT_SPIN &&
                 settings_input(settings, 0)->ring == INPUT_RING_NO);
-    assert_string_equal(STAGE_SETTINGS(settings, calibrate)->dark, "/etc/été 2/d\"a\\rk.fits");
-    assert_string_equal(STAGE_SETTINGS(settings, calibrate)->reference, "stream:ref");
-    assert_true(STAGE_SETTINGS(settings, centroid)->windows.grid.x == 3 &&
-                STAGE_SETTINGS(settings, centroid)->windows.grid.y == 2);
-    assert_true(STAGE_SETTINGS(settings, centroid)->windows.size.x == 4 &&
-                STAGE_SETTINGS(settings, centroid)->windows.size.y == 4);
-    const struct multiply_settings *multiply = &STAGE_SETTINGS(settings, reconstruct)->multiply;
+    assert_string_equal(PART_SETTINGS(settings, calibrate)->dark, "/etc/été 2/d\"a\\rk.fits");
+    assert_string_equal(PART_SETTINGS(settings, calibrate)->reference, "stream:ref");
+    assert_true(PART_SETTINGS(settings, centroid)->windows.grid.x == 3 &&
+                PART_SETTINGS(settings, centroid)->windows.grid.y == 2);
+    assert_true(PART_SETTINGS(settings, centroid)->windows.size.x == 4 &&
+                PART_SETTINGS(settings, centroid)->windows.size.y == 4);
+    const struct multiply_settings *multiply = &PART_SETTINGS(settings, reconstruct)->multiply;
     assert_true(multiply->layout == LAYOUT_SLICE_PER_INPUT && multiply->engine == ENGINE_CUBLAS);
     assert_true(multiply->precision == PRECISION_INT16 && multiply->devices.count == 2);
     assert_true(multiply->devices.items[0].index == 1 &&
                 multiply->devices.items[1].kind == DEVICE_CPU);
-    assert_true(STAGE_SETTINGS(settings, control)->gain.list_count == 3 &&
-                STAGE_SETTINGS(settings, control)->gain.list[1] == 0.5);
-    assert_string_equal(STAGE_SETTINGS(settings, control)->mult.array, "/etc/mult.fits");
+    assert_true(PART_SETTINGS(settings, control)->gain.list_count == 3 &&
+                PART_SETTINGS(settings, control)->gain.list[1] == 0.5);
+    assert_string_equal(PART_SETTINGS(settings, control)->mult.array, "/etc/mult.fits");
     assert_true(settings_records(settings, "input") && settings_records(settings, "open_loop"));
     assert_int_equal(__builtin_popcount(settings->record.stages), 2);
     assert_int_equal(settings->record.max_bytes, 50000000000);
@@ -209,7 +210,7 @@ static void paths_are_relative_to_the_file(void **state)
     struct settings *settings = settings_load("réglages de nuit/boucle 1.v2.cfg", &err);
     assert_ok(settings, err);
     assert_string_equal(settings->name, "boucle 1.v2");
-    assert_string_equal(STAGE_SETTINGS(settings, reconstruct)->multiply.matrix,
+    assert_string_equal(PART_SETTINGS(settings, reconstruct)->multiply.matrix,
                         textf("%s/réglages de nuit/m.fits", scratch_directory()));
     assert_ok(settings_set_text(&settings->streams.directory, "/private", &err) == 0, err);
     assert_ok(settings_save(settings, "moved.cfg", &err) == 0, err);

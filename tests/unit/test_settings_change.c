@@ -28,7 +28,7 @@ static void what_get_prints_parses_back(void **state)
     (void)state;
     struct settings *settings = must_parse(FULL_SETTINGS), *again = must_parse(get(settings, NULL));
     assert_same_settings(settings, again);
-    assert_true(STAGE_SETTINGS(again, calibrate)->scale == 0.30000000000000004);
+    assert_true(PART_SETTINGS(again, calibrate)->scale == 0.30000000000000004);
     assert_string_equal(get(settings, "statistics"),
                         "statistics = {\n    averages = false;\n    trace = 10;\n};");
     for (struct setting setting = {0}; settings_next(settings, &setting);)
@@ -107,7 +107,7 @@ static void the_later_of_leak_and_mult_stands(void **state)
     set(settings, "control.mult", "0.9");
     assert_string_equal(get(settings, "control.leak"), "none");
     set(settings, "control.leak", "0.3");
-    assert_false(per_mode_is_set(&STAGE_SETTINGS(settings, control)->mult));
+    assert_false(per_mode_is_set(&PART_SETTINGS(settings, control)->mult));
     settings_free(settings);
 }
 
@@ -204,7 +204,7 @@ static void arrays_can_be_walked(void **state)
     (void)state;
     struct settings *settings = must_parse(FULL_SETTINGS);
     const char *arrays = "";
-    STAGE_SETTINGS(settings, project)->multiply.present = false;
+    PART_SETTINGS(settings, project)->multiply.present = false;
     assert_int_equal(settings_each_array(settings, note_key, &arrays), 0);
     assert_string_equal(arrays,
                         "calibrate.dark calibrate.reference reconstruct.matrix control.mult ");

@@ -7,7 +7,7 @@
 #include "tests/support/each_isa.h"
 #include "tests/support/whole_path.h"
 
-enum { WIDTH = 75, HEIGHT = 61, PIXELS = WIDTH * HEIGHT, MODES = 24, STEPS_MAX = 3 };
+enum { WIDTH = 75, HEIGHT = 61, PIXELS = WIDTH * HEIGHT, MODES = 24, TWIN_STAGES_MAX = 3 };
 
 enum readout { EVEN, FROM_BOTH_EDGES, BY_COLUMNS, SCATTERED, ONE_SLICE, READOUTS };
 
@@ -40,8 +40,8 @@ static struct slicing *read_out(enum readout readout, bool pupil_only)
 struct twin {
     struct pipeline *whole;
     struct slicing *camera;
-    struct stage *stages[STEPS_MAX];
-    size_t count, sensor_steps;
+    struct stage *stages[TWIN_STAGES_MAX];
+    size_t count, sensor_stages;
     float *x; /* where the sensor's vector goes if there is no matrix */
 };
 
@@ -50,22 +50,23 @@ static int make_stages(struct twin *twin, struct error *err)
     const struct generation *generation = pipeline_generation(twin->whole);
     struct vector_form form = whole_form(shape_2d(WIDTH, HEIGHT));
     form.slicing = twin->camera;
-    EACH_STEP (step, generation) {
-        struct stage_setup setup = {.name = step->stage->name,
-                                    .settings = step->group->values,
-                                    .input = form,
-                                    .sole_input = true};
-        setup.feeds_matrix = twin->count + 1 < generation->step_count && step[1].stage->multiply;
-        setup.arrays = arrays_of_group(generation->arrays, step->group, &setup.array_count);
-        struct stage *stage = step->stage->type->create(&setup, err);
-        if (!stage)
+    EACH_PART (whole, generation) {
+        struct part_setup setup = {.name = whole->name,
+                                   .settings = whole->group->values,
+                                   .input = form,
+                                   .sole_input = true};
+        const struct part *next = generation->parts[whole->place + 1];
+        setup.feeds_matrix = next && next->job_count > 0;
+        setup.arrays = arrays_of_group(generation->arrays, whole->group, &setup.array_count);
+        struct part *part = whole->type->create(&setup, err);
+        if (!part)
             return -1;
-        stage->type = step->stage->type;
-        if (stage->multiply)
-            stage->multiply->split = step->stage->multiply->split;
-        twin->sensor_steps += !stage->multiply;
-        twin->stages[twin->count++] = stage;
-        form = stage->form;
+        part->type = whole->type;
+        if (part->job_count > 0)
+            part->jobs[0].multiply->split = whole->jobs[0].multiply->split;
+        twin->sensor_stages += part->job_count == 0;
+        twin->stages[twin->count++] = (struct stage *)part;
+        form = part->form;
     }
     return 0;
 }
@@ -82,9 +83,9 @@ static struct twin open_twin(const char *settings, struct slicing *camera)
 static void close_twin(struct twin *twin)
 {
     for (size_t i = 0; i < twin->count; i++)
-        twin->stages[i]->type->destroy(twin->stages[i]);
+        twin->stages[i]->part.type->destroy(&twin->stages[i]->part);
     slicing_free(twin->camera);
-    pipeline_close(twin->whole);
+    pipeline_free(twin->whole);
     free(twin->x);
 }
 
@@ -96,18 +97,18 @@ static bool feed_slices(struct twin *twin, struct pass *pass, const void *frame,
                         float *x, float *announced)
 {
     float memory[PIXELS];
-    const struct stage *last = twin->stages[twin->sensor_steps - 1];
+    const struct stage *last = twin->stages[twin->sensor_stages - 1];
     bool finite = true;
     pass->pixels = memory;
     for (size_t slice = 0; slice < slices; slice++) {
         memset(memory, 0xff, sizeof memory);
         slice_map_copy_pixels(twin->camera->map, slice, memory, frame, element_size(pass->type));
-        for (size_t i = 0; i < twin->sensor_steps; i++) {
-            pass->input = i ? twin->stages[i - 1]->values[0] : NULL;
+        for (size_t i = 0; i < twin->sensor_stages; i++) {
+            pass->input = i ? twin->stages[i - 1]->part.values[0] : NULL;
             pass->destination = twin->stages[i] == last ? x : NULL;
-            finite &= twin->stages[i]->type->draft_slice(twin->stages[i], pass, slice);
+            finite &= stage_type(twin->stages[i])->draft_slice(twin->stages[i], pass, slice);
         }
-        struct slice_runs runs = slicing_runs(last->form.slicing, slice);
+        struct slice_runs runs = slicing_runs(last->part.form.slicing, slice);
         for (size_t i = 0; i < runs.count; i++)
             memcpy(announced + runs.items[i].first, x + runs.items[i].first,
                    runs.items[i].count * sizeof *x);
@@ -121,25 +122,27 @@ static enum verdict run_sliced(struct twin *twin, const void *frame, enum elemen
                                float *out)
 {
     struct stage *end = twin->stages[twin->count - 1];
-    if (end->type->prepare_slices)
-        end->type->prepare_slices(end);
+    struct multiply *multiply = end->part.jobs[0].multiply;
+    if (stage_type(end)->prepare_slices)
+        stage_type(end)->prepare_slices(end);
     /* A second sensor's part of x may begin anywhere. */
-    float *x = end->multiply ? multiply_begin(end->multiply) : twin->x + 1, announced[PIXELS];
+    float *x = multiply ? multiply_begin(multiply) : twin->x + 1, announced[PIXELS];
     memset(announced, 0xff, sizeof announced);
     struct pass pass = {.type = type, .route = PAST_CACHE};
     bool finite = feed_slices(twin, &pass, frame, twin->camera->slices, x, announced);
-    assert_memory_equal(announced, x, twin->stages[twin->sensor_steps - 1]->form.count * sizeof *x);
+    assert_memory_equal(announced, x,
+                        twin->stages[twin->sensor_stages - 1]->part.form.count * sizeof *x);
     enum verdict verdict = VERDICT_GOOD;
     for (size_t i = 0; verdict == VERDICT_GOOD && i < twin->count; i++) {
-        pass.input = i ? twin->stages[i - 1]->values[0] : NULL;
-        verdict = twin->stages[i]->type->draft(twin->stages[i], &pass);
+        pass.input = i ? twin->stages[i - 1]->part.values[0] : NULL;
+        verdict = stage_type(twin->stages[i])->draft(twin->stages[i], &pass);
     }
     assert_true(finite || verdict != VERDICT_GOOD);
     if (verdict == VERDICT_GOOD)
-        memcpy(out, end->values[0], end->form.count * sizeof *out);
-    if (end->multiply) {
-        multiply_cancel(end->multiply);
-        multiply_rest(end->multiply);
+        memcpy(out, end->part.values[0], end->part.form.count * sizeof *out);
+    if (multiply) {
+        multiply_cancel(multiply);
+        multiply_rest(multiply);
     }
     return verdict;
 }
@@ -147,8 +150,8 @@ static enum verdict run_sliced(struct twin *twin, const void *frame, enum elemen
 static enum verdict run_whole(struct twin *twin, const void *frame, enum element_type type,
                               float *out)
 {
-    return bare_frame(twin->whole, frame, type, twin->stages[twin->count - 1]->type->outputs->name,
-                      out);
+    return bare_frame(twin->whole, frame, type,
+                      twin->stages[twin->count - 1]->part.type->group.outputs->name, out);
 }
 
 static struct {
@@ -203,7 +206,7 @@ static void compare_bits(const void *argument, float *results)
     const struct exact_case *problem = argument;
     struct twin twin =
         open_twin(problem->settings, read_out(problem->readout, strstr(problem->settings, "mask")));
-    size_t count = twin.stages[twin.count - 1]->form.count;
+    size_t count = twin.stages[twin.count - 1]->part.form.count;
     for (unsigned seed = 0; seed < 2; seed++) {
         enum element_type type = seed ? ELEMENT_U16 : ELEMENT_F32;
         float frame[PIXELS], whole[PIXELS], sliced[PIXELS];
@@ -244,8 +247,8 @@ static void the_bits_are_those_of_the_whole_frame(void **state)
 static size_t in_last_slice(const struct stage *stage)
 {
     size_t count = 0;
-    for (size_t i = 0; i < stage->form.count; i++)
-        count += stage->form.arrival[i] == stage->form.slicing->slices - 1;
+    for (size_t i = 0; i < stage->part.form.count; i++)
+        count += stage->part.form.arrival[i] == stage->part.form.slicing->slices - 1;
     return count;
 }
 
@@ -268,7 +271,7 @@ static double distance(struct twin *twin, const float *frame)
     float whole[PIXELS], sliced[PIXELS];
     assert_int_equal(run_whole(twin, frame, ELEMENT_F32, whole), VERDICT_GOOD);
     assert_int_equal(run_sliced(twin, frame, ELEMENT_F32, sliced), VERDICT_GOOD);
-    size_t count = twin->stages[twin->count - 1]->form.count;
+    size_t count = twin->stages[twin->count - 1]->part.form.count;
     return relative_error(sliced, as_doubles(whole, count), count);
 }
 
@@ -342,7 +345,7 @@ static void a_new_reference_takes_effect_and_x_can_be_published(void **state)
     save_arrays();
     struct twin twin =
         open_twin(MASKED REFERENCE "normalize = true;};" MATRIX, read_out(EVEN, true));
-    struct stage *sliced = twin.stages[0], *whole = pipeline_generation(twin.whole)->steps->stage;
+    struct part *sliced = &twin.stages[0]->part, *whole = pipeline_generation(twin.whole)->parts[0];
     const struct option *option = option_find(&sliced->type->group, "reference");
     float *frame = make_frame(0.5, 11), *reference = random_floats(PIXELS, 0, 1e-3, 12), x[PIXELS];
     distance(&twin, frame);
@@ -350,7 +353,9 @@ static void a_new_reference_takes_effect_and_x_can_be_published(void **state)
                 whole->type->sample(whole, option, reference, PIXELS));
     assert_below(distance(&twin, frame), 1e-5);
     bare_frame(twin.whole, frame, ELEMENT_F32, "calibrate", x);
-    assert_below(relative_error(sliced->type->expand(sliced), as_doubles(x, PIXELS), PIXELS), 1e-6);
+    assert_below(relative_error(stage_type(twin.stages[0])->expand(twin.stages[0]),
+                                as_doubles(x, PIXELS), PIXELS),
+                 1e-6);
     close_twin(&twin);
 }
 

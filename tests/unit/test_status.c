@@ -190,7 +190,7 @@ static void any_elements_decode_safely(void **state)
         for (size_t i = 0; i < count; i++)
             elements[i] = junk[kind];
         status_decode(elements, count, &seen);
-        assert_true(seen.state < STATUS_STATES && seen.devices[0].stage < STAGES_MAX);
+        assert_true(seen.state < STATUS_STATES && seen.devices[0].stage < PARTS_MAX);
         assert_true(seen.device_count <= STATUS_DEVICES_MAX &&
                     seen.worst_count <= STATUS_WORST_MODES);
         assert_true(strlen(seen.input) < sizeof seen.input && !strchr(seen.input, 27));

@@ -60,8 +60,8 @@ static int survey(struct bench *bench, struct error *err)
     const struct generation *generation = bench->workload.generation;
     struct bench_result *result = bench->result;
     struct split_request requests[POOL_SPLITS_MAX];
-    bench->multiplies = pipeline_requests(generation, requests);
-    bench->pool = pipeline_plan(generation, err);
+    bench->multiplies = jobs_requests(generation, requests);
+    bench->pool = jobs_plan(generation, err);
     if (!bench->pool)
         return -1;
     size_t threads = 1;
@@ -83,8 +83,8 @@ static int survey(struct bench *bench, struct error *err)
         result->inputs += shape_count(generation->sensors[i].frame);
     result->slices = bench->workload.slices;
     result->outputs = generation->modes;
-    for (size_t i = generation->first_mirror_step; i < generation->step_count; i++)
-        result->actuators += generation->steps[i].stage->form.count;
+    for (size_t i = 0; i < generation->mirror_count; i++)
+        result->actuators += mirror_part(generation->mirrors[i])->form.count;
     return 0;
 }
 

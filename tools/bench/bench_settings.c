@@ -86,7 +86,7 @@ static int set_random(const struct making *making, const char *key, struct shape
 /* The mask drops few pixels, so that a smaller matrix does not hide what calibration costs. */
 static int add_calibration(const struct making *making, size_t sensor, size_t pixels)
 {
-    const void *group = settings_stage(making->settings, &calibrate_stage, sensor);
+    const void *group = settings_of_part(making->settings, "calibrate", sensor);
     struct array mask;
     if (array_create(&mask, shape_1d(pixels), ELEMENT_F32, making->err) < 0)
         return -1;
@@ -151,7 +151,7 @@ static int copy_stream(const char *key, char **location, void *context)
 static void look_at_camera(const struct settings *settings, size_t sensor,
                            struct stream_format *camera)
 {
-    const struct calibrate_settings *calibrate = settings_stage(settings, &calibrate_stage, sensor);
+    const struct calibrate_settings *calibrate = settings_of_part(settings, "calibrate", sensor);
     const struct input_settings *input = settings_input(settings, sensor);
     camera->type = calibrate->dark ? ELEMENT_U16 : ELEMENT_F32;
     struct stream *stream = stream_open_readonly(settings->streams.directory, input->stream, NULL);
@@ -210,8 +210,7 @@ int bench_settings_slice(struct settings *settings, size_t slices, struct error 
 static int make_camera_private(const struct making *making, size_t sensor)
 {
     struct input_settings *input = settings_input(making->settings, sensor);
-    struct calibrate_settings *calibrate =
-        settings_stage(making->settings, &calibrate_stage, sensor);
+    struct calibrate_settings *calibrate = settings_of_part(making->settings, "calibrate", sensor);
     input->semaphore = -1;
     input->max_rate = 0;
     input->timeout = 60;

@@ -3,6 +3,7 @@
 #define TOOLS_BENCH_CPU_ASSIGNMENT_H
 
 #include <sched.h>
+#include <stdint.h>
 
 #include "lib/settings/settings.h"
 

@@ -42,7 +42,7 @@ static int assign_processors(struct together *all, const struct bench_request *r
                              struct error *err)
 {
     for (size_t i = 0; i < all->count; i++) {
-        pipeline_demand(all->workloads[i].generation, &all->demands[i]);
+        jobs_demand(all->workloads[i].generation, &all->demands[i]);
         all->demands[i].name = requests[i].name;
         all->assignments[i].loop = all->workloads[i].settings->realtime.cpus;
     }
@@ -68,7 +68,7 @@ static int make_settings(struct together *all, size_t index, bool sets_precision
     settings->realtime.cpus = all->assignments[index].loop;
     for (const struct group *group = settings->groups;
          sets_precision && group < settings->groups + settings->group_count; group++)
-        if (group->stage && group->stage->multiplies)
+        if (group->kind->multiplies)
             ((struct multiply_settings *)group->values)->precision = all->trials[index].precision;
     char name[32];
     snprintf(name, sizeof name, WORKLOAD_LOOP "%zu", index);

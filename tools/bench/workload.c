@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/mirror/mirror.h"
 #include "lib/pipeline/frame_guess.h"
 #include "lib/stages/calibrate.h"
-#include "lib/stages/project.h"
 #include "lib/stages/reconstruct.h"
 #include "lib/util/random.h"
 #include "lib/util/tree.h"
@@ -32,16 +32,16 @@ static double exact_row(const struct matrix_view *view, size_t row, const float 
     return sum;
 }
 
-/* One element of the output of a stage that multiplies, in float64. */
-static double exact_output(const struct stage *stage, size_t row, const float *x)
+/* One element of the output of a part that multiplies, in float64. */
+static double exact_output(const struct part *part, size_t row, const float *x)
 {
-    const struct multiply *multiply = stage->multiply;
-    if (stage->type == &project_stage)
+    const struct multiply *multiply = part->jobs[0].multiply;
+    if (part->type == &mirror_type)
         x += ((const struct project_settings *)multiply->settings)->first_mode;
     double value = exact_row(&multiply->weights->view, row, x) +
                    (multiply->offset ? multiply->offset[row] : 0);
-    if (stage->type == &project_stage)
-        return gate_clip(project_gate(stage), row, value);
+    if (part->type == &mirror_type)
+        return gate_clip(mirror_gate(mirror_of(part)), row, value);
     const struct reconstruct_settings *reconstruct = (const void *)multiply->settings;
     return reconstruct->normalize_modes ? value * multiply->weights->inverse_norms[row] : value;
 }
@@ -64,13 +64,13 @@ static void draw_frame(const struct workload *workload, size_t camera, struct ra
 {
     const struct generation *generation = workload->generation;
     const struct sensor *sensor = &generation->sensors[camera];
-    const struct group *calibrate = generation->steps[sensor->first_step].group;
+    const struct group *calibrate = generation->parts[sensor->first_stage]->group;
     char key[2 * SETTINGS_KEY_SIZE];
     snprintf(key, sizeof key, "%s.dark", calibrate->path);
     const struct held_array *dark = arrays_find(generation->arrays, key)->held;
     enum element_type type = stream_info(workload->cameras[camera].stream)->format.type;
     size_t pixels = shape_count(sensor->frame);
-    bool light = group_present(calibrate) || sensor->end_step > sensor->first_step + 1 ||
+    bool light = group_present(calibrate) || sensor->end_stage > sensor->first_stage + 1 ||
                  element_is_integer(type);
     random_fill(random, values, pixels);
     for (size_t i = 0; light && i < pixels; i++)
@@ -100,14 +100,14 @@ static int make_input(const struct workload *workload, size_t index, float *x, s
         struct pass pass = {workload_frame(workload, c, index),
                             .type = stream_info(workload->cameras[c].stream)->format.type};
         size_t count = 0;
-        for (size_t i = generation->sensors[c].first_step; i < generation->sensors[c].end_step;
+        for (size_t i = generation->sensors[c].first_stage; i < generation->sensors[c].end_stage;
              i++) {
-            struct stage *stage = generation->steps[i].stage;
-            if (stage->type->draft(stage, &pass) != VERDICT_GOOD)
+            struct stage *stage = generation_stage(generation, i);
+            if (stage_type(stage)->draft(stage, &pass) != VERDICT_GOOD)
                 return fail_input(
                     err, "these settings reject a random frame; check the dark and the flux");
-            pass.input = stage->values[0];
-            count = stage->form.count;
+            pass.input = stage->part.values[0];
+            count = stage->part.form.count;
         }
         if (x && count > 0)
             x = mempcpy(x, pass.input, count * sizeof *x);
@@ -118,10 +118,10 @@ static int make_input(const struct workload *workload, size_t index, float *x, s
 /* Of the mirrors that move on every frame, the first is written last. */
 static const struct vector *find_map(const struct generation *generation)
 {
-    for (size_t i = generation->first_mirror_step; i < generation->step_count; i++) {
-        const struct project_settings *mirror = generation->steps[i].group->values;
-        if (mirror->offload.frames == 0)
-            return generation_output_of(generation, generation->steps[i].stage);
+    for (size_t i = 0; i < generation->mirror_count; i++) {
+        const struct part *part = mirror_part(generation->mirrors[i]);
+        if (!mirror_is_slow(part->group->values))
+            return generation_output_of(generation, part);
     }
     return NULL;
 }
@@ -147,7 +147,7 @@ static int make_frames(struct workload *workload, struct error *err)
     for (size_t i = 0; i < WORKLOAD_FRAMES && result == 0; i++) {
         result = make_input(workload, i, x, err);
         for (size_t row = 0; known && result == 0 && row < rows; row++)
-            workload->answers[i * rows + row] = exact_output(workload->first->stage, row, x);
+            workload->answers[i * rows + row] = exact_output(workload->first->part, row, x);
     }
     free(x);
     return result;
@@ -251,7 +251,7 @@ double workload_map_error(const struct workload *workload, const float *command,
     if (!exact)
         return INFINITY;
     for (size_t row = 0; row < rows; row++)
-        exact[row] = exact_output(workload->map->stage, row, command);
+        exact[row] = exact_output(workload->map->part, row, command);
     double error = relative_error(map, exact, rows);
     free(exact);
     return error;

@@ -184,7 +184,7 @@ void examine_cards(struct checks *checks)
     const struct host *host = checks->host;
     check_driver(checks);
     bool chosen =
-        host->settings && STAGE_SETTINGS(host->settings, reconstruct)->multiply.devices.count;
+        host->settings && PART_SETTINGS(host->settings, reconstruct)->multiply.devices.count;
     for (size_t index = 0; index < host->card_count; index++) {
         if (chosen && count_named(host->settings, (int)index, (int)index) == 0)
             continue;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "lib/stages/project.h"
+#include "lib/mirror/mirror.h"
 #include "lib/status/status.h"
 #include "lib/steer/save.h"
 #include "lib/util/log.h"

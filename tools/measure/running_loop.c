@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "lib/io/location.h"
-#include "lib/stages/project.h"
+#include "lib/mirror/mirror.h"
 #include "lib/stages/reconstruct.h"
 #include "lib/status/status.h"
 #include "lib/steer/client.h"
@@ -75,8 +75,9 @@ static bool find_in(const struct settings *settings, const struct group *group, 
 static const char *output_of(const struct settings *settings, const struct group *group)
 {
     struct setting output;
-    return group->stage && find_in(settings, group, "output", &output) ? *(char **)output.field
-                                                                       : NULL;
+    return group->kind->role != ROLE_NONE && find_in(settings, group, "output", &output)
+               ? *(char **)output.field
+               : NULL;
 }
 
 struct mean {
@@ -134,8 +135,8 @@ static const char *sensor_stream(const struct running_loop *loop, size_t sensor,
     const struct group *last = NULL;
     for (size_t i = 0; i < settings->group_count; i++) {
         const struct group *group = &settings->groups[i];
-        if (group->stage && group->kind->scope == SCOPE_SENSOR && group->unit == sensor &&
-            group_present(group))
+        if (group->kind->role != ROLE_NONE && group->kind->scope == SCOPE_SENSOR &&
+            group->unit == sensor && group_present(group))
             last = group;
     }
     return last ? require_output(loop, last, "its sensor's signal", err)
@@ -144,14 +145,14 @@ static const char *sensor_stream(const struct running_loop *loop, size_t sensor,
 
 const char *running_loop_modes_stream(const struct running_loop *loop, struct error *err)
 {
-    const struct group *group = settings_group(loop->settings, reconstruct_stage.group.name);
+    const struct group *group = settings_group(loop->settings, "reconstruct");
     return group_in_force(group) ? require_output(loop, group, "its measured modes", err)
                                  : sensor_stream(loop, 0, err);
 }
 
-static const struct project_settings *mirror_of(const struct group *group)
+static const struct project_settings *mirror_settings_of(const struct group *group)
 {
-    return group->stage == &project_stage && group_in_force(group) ? group->values : NULL;
+    return group->kind->role == ROLE_MIRROR && group_in_force(group) ? group->values : NULL;
 }
 
 int running_loop_mirrors(const struct running_loop *loop, const struct group **groups,
@@ -160,7 +161,7 @@ int running_loop_mirrors(const struct running_loop *loop, const struct group **g
     int count = 0;
     for (size_t i = 0; i < loop->settings->group_count; i++) {
         const struct group *group = &loop->settings->groups[i];
-        const struct project_settings *mirror = mirror_of(group);
+        const struct project_settings *mirror = mirror_settings_of(group);
         if (!mirror || mirror->offload.frames)
             continue;
         if (!require_output(loop, group, "its mirror's map", err))
@@ -199,7 +200,7 @@ int running_loop_describe(const struct running_loop *loop, struct measurement *j
 bool running_loop_poke_channel(const struct group *mirror, struct stream_name *channel)
 {
     bool found = false;
-    for (const char *list = mirror_of(mirror)->channels; names_next(&list, channel);)
+    for (const char *list = mirror_settings_of(mirror)->channels; names_next(&list, channel);)
         found = true;
     return found;
 }
@@ -211,7 +212,7 @@ struct routing {
 
 static void route(const struct routing *routing, size_t index, const struct group *group)
 {
-    const struct project_settings *mirror = mirror_of(group);
+    const struct project_settings *mirror = mirror_settings_of(group);
     struct rig_settings *rig = routing->rig;
     struct stream_name channel, *last = &routing->names->channels[index],
                                 *output = &routing->names->outputs[index];
@@ -229,7 +230,7 @@ static void route(const struct routing *routing, size_t index, const struct grou
 static void find_held(const struct routing *routing, const struct settings *settings,
                       const struct group *group)
 {
-    if (!group->stage || group->kind->scope != SCOPE_SENSOR)
+    if (group->kind->role == ROLE_NONE || group->kind->scope != SCOPE_SENSOR)
         return;
     const struct input_settings *input = settings_input(settings, group->unit);
     struct rig_settings *rig = routing->rig;
@@ -249,7 +250,7 @@ static int route_loop(const struct running_loop *loop, void *context, struct err
     for (size_t i = 0; i < loop->settings->group_count; i++) {
         const struct group *group = &loop->settings->groups[i];
         find_held(routing, loop->settings, group);
-        if (!mirror_of(group) || !mirror_of(group)->output)
+        if (!mirror_settings_of(group) || !mirror_settings_of(group)->output)
             continue;
         for (size_t k = 0; k < routing->rig->mirror_count; k++)
             route(routing, k, group);

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "lib/stages/control.h"
+#include "lib/control/integrator.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/log.h"
 #include "lib/util/progress.h"
@@ -266,7 +266,7 @@ static int open_run(struct run *run, struct error *err)
     if (!settings_controlled(run->loop.settings))
         return fail_input(err, "loop %s has no control group, and so cannot be closed",
                           run->loop.name);
-    run->control = STAGE_SETTINGS(run->loop.settings, control);
+    run->control = PART_SETTINGS(run->loop.settings, control);
     run->delay = isnan(run->control->delay) ? USUAL_DELAY : run->control->delay;
     const char *name = running_loop_modes_stream(&run->loop, err);
     run->dither = name ? dither_open(&run->loop, err) : NULL;

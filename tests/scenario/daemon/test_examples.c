@@ -79,7 +79,7 @@ static void move_to_processors(const char *path)
     struct error err;
     struct settings *settings = settings_load(path, &err);
     assert_ok(settings, err);
-    struct multiply_settings *multiply = &STAGE_SETTINGS(settings, reconstruct)->multiply;
+    struct multiply_settings *multiply = &PART_SETTINGS(settings, reconstruct)->multiply;
     for (size_t i = 0; i < multiply->devices.count; i++)
         multiply->devices.items[i] = (struct device_id){.kind = DEVICE_CPU};
     multiply->engine = ENGINE_AUTO;

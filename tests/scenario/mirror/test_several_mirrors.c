@@ -52,7 +52,7 @@ static const float *held(const struct port *port)
     return stream_pixels(port->stream);
 }
 
-struct part {
+struct share {
     const char *name, *more;
     size_t first, modes, actuators;
     float shapes[MODES * ACTUATORS_MAX];
@@ -60,7 +60,7 @@ struct part {
     struct port port;
 };
 
-static void add_map(struct part *part, const double *command, double factor)
+static void add_map(struct share *part, const double *command, double factor)
 {
     for (size_t mode = 0; mode < part->modes; mode++)
         for (size_t i = 0; i < part->actuators; i++)
@@ -71,16 +71,16 @@ static void add_map(struct part *part, const double *command, double factor)
 /* All but the tip-tilt mirror are on `device`. */
 static void check_against_float64(const char *device)
 {
-    struct part parts[] = {
+    struct share parts[] = {
         {"pointing", "offload = {frames = 7; gain = 0.3;};", 1, 2, .actuators = 3},
         {"tiptilt", "", 0, 2, .actuators = 2},
         {"woofer", "offset = \"stream:rest\";", 2, 6, .actuators = 11},
         {"tweeter", "channels = [\"flat\"];", 5, 18, .actuators = ACTUATORS_MAX},
     };
-    struct part *slow = parts, *tweeter = parts + 3;
+    struct share *slow = parts, *tweeter = parts + 3;
     struct random random = {1};
     const char *mirrors = "";
-    for (struct part *part = parts; part <= tweeter; part++) {
+    for (struct share *part = parts; part <= tweeter; part++) {
         random_fill(&random, part->shapes, part->modes * part->actuators);
         save_floats(textf("%s.fits", part->name), shape_2d(part->actuators, part->modes),
                     part->shapes);
@@ -92,7 +92,7 @@ static void check_against_float64(const char *device)
     float frame[MODES], flat[ACTUATORS_MAX] = {0};
     struct port offset = port_create("rest", ELEMENT_F32, shape_1d(parts[2].actuators));
     start(MODES, "", mirrors);
-    for (struct part *part = parts; part <= tweeter; part++)
+    for (struct share *part = parts; part <= tweeter; part++)
         part->port = port_open(part->name);
     struct port channel = port_open("flat");
     daemon_do(loop, STEER_CLOSE);
@@ -116,7 +116,7 @@ static void check_against_float64(const char *device)
             assert_below(relative_error(held(&slow->port), slow->map, slow->actuators), 1e-5);
         }
         assert_int_equal(port_count(&slow->port), good / PERIOD);
-        for (struct part *part = slow + 1; part <= tweeter; part++) {
+        for (struct share *part = slow + 1; part <= tweeter; part++) {
             for (size_t i = 0; i < part->actuators; i++)
                 part->map[i] = part >= tweeter - 1 ? flat[i] : 0;
             add_map(part, command, 1);

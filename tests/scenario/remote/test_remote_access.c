@@ -8,10 +8,10 @@
 #include "base/memory.h"
 #include "base/version.h"
 #include "lib/device/device_id.h"
+#include "lib/part/multiply.h"
 #include "lib/remote/channel.h"
 #include "lib/remote/handshake.h"
 #include "lib/settings/settings.h"
-#include "lib/stages/multiply.h"
 #include "tests/support/faulty_device.h"
 #include "tests/support/workers.h"
 

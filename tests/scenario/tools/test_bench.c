@@ -136,7 +136,7 @@ static void bench_can_tell_a_wrong_output(void **state)
         workload_open(&workload, &(struct bench_request){.inputs = 40, .outputs = 30}, &err) == 0,
         err);
     float output[30];
-    struct problem problem = {workload.first->stage->multiply->weights->view,
+    struct problem problem = {workload.first->part->jobs[0].multiply->weights->view,
                               .x = (float *)workload_frame(&workload, 0, 3), .y = output};
     for (size_t row = 0; row < 30; row++)
         output[row] = (float)workload.answers[3 * 30 + row];

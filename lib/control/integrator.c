@@ -1,0 +1,480 @@
+#include "lib/control/integrator.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "lib/control/control_law.h"
+#include "lib/control/stability.h"
+#include "lib/util/log.h"
+
+enum { OUTPUT_COMMAND, OUTPUT_OPEN_LOOP, OUTPUT_GAIN };
+
+/* An adapted gain stays above this share of max_gain, so that it can soon rise again. */
+static const float LEAST_GAIN_SHARE = 1e-3F;
+/* And behind a filter, this factor away from where its loop becomes unstable. */
+static const double GAIN_MARGIN = 1.5;
+
+/* The settings, with a value for each mode. */
+struct modal_values {
+    size_t modes;
+    float *gain, *mult, *limit, *max_step, *setpoint, *sensor_gain, *least_gain, *most_gain;
+    float *rounded_mix;
+    double *mix;
+};
+enum { MODAL_VECTORS = 9 };
+
+struct integrator {
+    struct controller controller;
+    const struct control_settings *settings;
+    const struct held_array *predictor_array;
+    struct predictor *predictor;
+    struct error_filter *filter;
+    struct auto_gain *auto_gain;
+    struct control *law;
+    size_t unstable_modes, first_unstable; /* with their filter, if the delay is known */
+    bool has_frame;                        /* the step under way is not one between frames */
+    float *expanded; /* room for a sampled value with its ranges laid over it */
+};
+
+#define SETTINGS struct control_settings
+#define WHILE_ABSENT(value) .may_be_absent = true, .neutral = (value)
+static const struct option options[] = {
+    {KEY(loop_gain), OPTION_REAL, LIVE, .fallback = 1, RANGE(-FLT_MAX, FLT_MAX),
+     .help = "Multiplies every gain. A negative one reverses the feedback"},
+    {KEY(loop_mult), OPTION_REAL, LIVE, .fallback = 1, RANGE(0, 1),
+     .help = "Multiplies every mult, or 1 − leak"},
+    {KEY(loop_limit), OPTION_REAL, LIVE, .fallback = 1, RANGE(0, FLT_MAX),
+     .help = "Multiplies every limit"},
+    {KEY(gain), OPTION_PER_MODE, LIVE, WHILE_ABSENT(1), RANGE(0, FLT_MAX),
+     .help = "The share of the error that is corrected each frame"},
+    {KEY(leak), OPTION_PER_MODE, LIVE, .fallback = 0.01, RANGE(0, 1),
+     .help = "The share of the command that is forgotten each frame"},
+    {KEY(mult), OPTION_PER_MODE, LIVE, .replaces = "leak", WHILE_ABSENT(1), .fallback = NAN,
+     RANGE(0, FLT_MAX), .unset = "from leak",
+     .help = "1 − leak, as cacao has it. Give one of the two. Times loop_mult it may be at most 1"},
+    {KEY(limit), OPTION_PER_MODE, LIVE, WHILE_ABSENT(1), .any_value = true, .fallback = INFINITY,
+     RANGE(0, FLT_MAX), .unset = "none", .help = "The largest size of the command"},
+    {KEY(max_step), OPTION_PER_MODE, LIVE, .any_value = true, .fallback = INFINITY,
+     RANGE(0, FLT_MAX), .unset = "none", .help = "The largest change of the command in one frame"},
+    {KEY(setpoint), OPTION_PER_MODE, LIVE, WHILE_ABSENT(0), .sampled = "setpoint",
+     RANGE(-FLT_MAX, FLT_MAX),
+     .help = "What the measured modes are driven to. A stream is read on every frame"},
+    {KEY(delay), OPTION_REAL, LIVE, .fallback = NAN, RANGE(0, 1000), .unset = "none",
+     .help = "Frames from a command to its measurement, as `aortc measure latency` gives it"},
+    {KEY(sensor_gain), OPTION_PER_MODE, LIVE, WHILE_ABSENT(1), .fallback = 1, RANGE(1e-4, 1e4),
+     .help = "The share of the true error that the sensor reports. The pseudo-open loop divides y "
+             "by it"},
+    {KEY(open_loop_output), OPTION_OUTPUT, .unset = "none",
+     .help = "Receives the pseudo-open-loop modes. Needs delay"},
+    {KEY(auto_gain), OPTION_BOOL, LIVE,
+     .help =
+         "Each mode's gain adapts while the loop is closed, from loop_gain·gain on. Needs delay"},
+    {KEY(max_gain), OPTION_PER_MODE, LIVE, .fallback = 1, RANGE(0, FLT_MAX),
+     .help = "The largest size of an adapted gain, with loop_gain in it"},
+    {KEY(gain_output), OPTION_OUTPUT, .unset = "none",
+     .help = "Receives the gains in force, with loop_gain in them"},
+    {KEY(filter), OPTION_ARRAY, LIVE, .unset = "none",
+     .help = "Second-order sections on the error, as SciPy's sos: [6, sections], or [6, sections, "
+             "modes]"},
+    {KEY(predictor), OPTION_ARRAY, LIVE, .unset = "none",
+     .help = "A filter over past pseudo-open-loop modes, newest first. Needs delay"},
+    {KEY(predictor_mix), OPTION_PER_MODE, LIVE, .fallback = 1, RANGE(0, 1),
+     .help = "The prediction's share of the command. A mode with no gain gets none"},
+    POLICY_OPTIONS,
+    {KEY(output), OPTION_OUTPUT, .unset = "none", .help = "Receives the modal command"},
+    {0},
+};
+
+/* A factor that was meant to undo loop_mult is off by a rounding. */
+static bool grows(const struct control_settings *settings, double mult)
+{
+    return settings->loop_mult * mult > 1 + FLT_EPSILON;
+}
+
+static int check(const void *values, const char *path, bool controlled, struct error *err)
+{
+    (void)path, (void)controlled;
+    const struct control_settings *settings = values;
+    const char *needs_delay = settings->predictor          ? "predictor"
+                              : settings->open_loop_output ? "open_loop_output"
+                              : settings->auto_gain        ? "auto_gain"
+                                                           : NULL;
+    if (needs_delay && isnan(settings->delay))
+        return fail_input(err, "control.%s needs control.delay; 'aortc measure latency' gives it",
+                          needs_delay);
+    if (settings->auto_gain && settings->delay > AUTO_GAIN_DELAY_MAX)
+        return fail_input(err, "control.auto_gain needs a control.delay of at most %d frames",
+                          AUTO_GAIN_DELAY_MAX);
+    if (!settings->mult.array && !settings->mult.list && grows(settings, settings->mult.number))
+        return fail_input(err, "control.mult times loop_mult is %g; the most is 1",
+                          settings->loop_mult * settings->mult.number);
+    return 0;
+}
+
+static void destroy(struct part *part)
+{
+    struct integrator *self = (struct integrator *)part;
+    control_free(self->law);
+    error_filter_free(self->filter);
+    auto_gain_free(self->auto_gain);
+    predictor_release(self->predictor);
+    free(self->expanded);
+    free(self);
+}
+
+static int take_predictor(struct integrator *self, const struct part_setup *setup,
+                          struct error *err)
+{
+    const struct integrator *previous = (const struct integrator *)setup->previous;
+    const struct held_array *filter = self->predictor_array = part_array(setup, "predictor")->held;
+    size_t modes = setup->input.count;
+    if (!filter)
+        return 0;
+    if (previous && previous->controller.part.form.count == modes &&
+        previous->predictor_array == filter)
+        self->predictor = predictor_share(previous->predictor);
+    else
+        self->predictor = predictor_create(filter->array.f32, filter->array.shape, modes, err);
+    return self->predictor ? 0 : -1;
+}
+
+static struct modal_values lay_out(size_t modes, float *room, double *mix)
+{
+    struct modal_values values = {.modes = modes};
+    float **vectors[MODAL_VECTORS] = {&values.gain,       &values.mult,      &values.limit,
+                                      &values.max_step,   &values.setpoint,  &values.sensor_gain,
+                                      &values.least_gain, &values.most_gain, &values.rounded_mix};
+    for (size_t i = 0; i < MODAL_VECTORS; i++)
+        *vectors[i] = room + i * modes;
+    values.mix = mix;
+    return values;
+}
+
+static int expand_settings(const struct part_setup *setup, const struct modal_values *values,
+                           struct error *err)
+{
+    const struct control_settings *settings = setup->settings;
+    size_t modes = values->modes;
+    float *gain = values->gain, *mult = values->mult, *limit = values->limit;
+    bool leaks = !per_mode_is_set(&settings->mult);
+    if (part_expand(setup, "gain", modes, gain, err) < 0 ||
+        part_expand(setup, leaks ? "leak" : "mult", modes, mult, err) < 0 ||
+        part_expand(setup, "limit", modes, limit, err) < 0 ||
+        part_expand(setup, "max_step", modes, values->max_step, err) < 0 ||
+        part_expand(setup, "setpoint", modes, values->setpoint, err) < 0 ||
+        part_expand(setup, "sensor_gain", modes, values->sensor_gain, err) < 0 ||
+        part_expand(setup, "max_gain", modes, values->most_gain, err) < 0 ||
+        part_expand(setup, "predictor_mix", modes, values->rounded_mix, err) < 0)
+        return -1;
+    for (size_t i = 0; i < modes; i++) {
+        gain[i] = (float)(settings->loop_gain * gain[i]);
+        if (!isfinite(gain[i]))
+            return fail_input(err, "control.gain times loop_gain overflows for mode %zu", i);
+        if (leaks)
+            mult[i] = 1 - mult[i];
+        if (grows(settings, mult[i]))
+            return fail_input(err, "control.mult times loop_mult is %g for mode %zu; the most is 1",
+                              settings->loop_mult * mult[i], i);
+        mult[i] = fminf((float)(settings->loop_mult * mult[i]), 1);
+        limit[i] = settings->loop_limit > 0 ? (float)(settings->loop_limit * limit[i]) : 0;
+        /* One number for all modes keeps its precision, on which recorded commands depend. */
+        double number = settings->predictor_mix.number;
+        values->mix[i] = values->rounded_mix[i] == (float)number ? number : values->rounded_mix[i];
+    }
+    return 0;
+}
+
+static void fix_gain(const struct modal_values *values, size_t mode)
+{
+    values->least_gain[mode] = values->most_gain[mode] =
+        fminf(fabsf(values->gain[mode]), values->most_gain[mode]);
+}
+
+/* A predicted mode's error says little about its gain, and one with a limit of 0 nothing. */
+static void bound_gains(const struct integrator *self, const struct modal_values *values)
+{
+    for (size_t i = 0; i < values->modes; i++) {
+        values->least_gain[i] =
+            fminf(fabsf(values->gain[i]), LEAST_GAIN_SHARE * values->most_gain[i]);
+        if ((self->predictor && values->mix[i] > 0) || values->limit[i] == 0)
+            fix_gain(values, i);
+    }
+}
+
+/* A filter can make a loop ring slowly, which the automatic gains would take for too low a gain. */
+static void bound_filtered_gains(struct integrator *self, const struct modal_values *values)
+{
+    struct stability stability = {0};
+    for (size_t i = 0; i < values->modes; i++) {
+        struct loop_model model = {.mult = values->mult[i], .delay = self->settings->delay};
+        model.section_count = error_filter_sections(self->filter, i, model.sections);
+        if (model.section_count == 0)
+            continue;
+        stability_analyse(&stability, &model);
+        double start = fabsf(values->gain[i]), sensor = values->sensor_gain[i], low, high;
+        if (!stability_range(&stability, start * sensor, &low, &high)) {
+            if (self->unstable_modes++ == 0)
+                self->first_unstable = i;
+            fix_gain(values, i);
+            continue;
+        }
+        low = fmin(start, low * GAIN_MARGIN / sensor);
+        high = fmax(start, high / GAIN_MARGIN / sensor);
+        values->most_gain[i] = fminf(values->most_gain[i], (float)high);
+        values->least_gain[i] =
+            fminf(fmaxf(values->least_gain[i], (float)low), values->most_gain[i]);
+    }
+}
+
+static int make_law(struct integrator *self, const struct part_setup *setup,
+                    struct modal_values values, struct error *err)
+{
+    const struct held_array *sos = part_array(setup, "filter")->held;
+    double delay = self->settings->delay;
+    if (expand_settings(setup, &values, err) < 0)
+        return -1;
+    bound_gains(self, &values);
+    if (sos) {
+        self->filter =
+            error_filter_create(sos->array.f32, sos->array.shape, values.modes, values.gain, err);
+        if (!self->filter)
+            return -1;
+        if (!isnan(delay))
+            bound_filtered_gains(self, &values);
+    }
+    if (self->settings->auto_gain) {
+        self->auto_gain = auto_gain_create(values.modes, values.gain, values.least_gain,
+                                           values.most_gain, delay, err);
+        if (!self->auto_gain)
+            return -1;
+    }
+    struct control_setup law = {.modes = values.modes,
+                                .gain = values.gain,
+                                .mult = values.mult,
+                                .limit = values.limit,
+                                .max_step = values.max_step,
+                                .setpoint = values.setpoint,
+                                .delay = delay,
+                                .predictor = self->predictor,
+                                .mix = values.mix,
+                                .sensor_gain = values.sensor_gain,
+                                .filter = self->filter,
+                                .auto_gain = self->auto_gain};
+    self->law = control_create(&law, err);
+    return self->law ? 0 : -1;
+}
+
+static int set_up(struct integrator *self, const struct part_setup *setup, struct error *err)
+{
+    size_t modes = setup->input.count;
+    self->settings = setup->settings;
+    if (take_predictor(self, setup, err) < 0)
+        return -1;
+    self->expanded = padded_alloc(modes);
+    float *room = calloc(MODAL_VECTORS * modes, sizeof *room);
+    double *mix = calloc(modes, sizeof *mix);
+    int result = room && mix && self->expanded
+                     ? make_law(self, setup, lay_out(modes, room, mix), err)
+                     : fail_memory(err);
+    free(room);
+    free(mix);
+    if (result < 0)
+        return -1;
+    controller_set_output(
+        &self->controller, modes,
+        (struct command_traits){control_in_use(self->law), control_max_steps(self->law)});
+    if (!isnan(self->settings->delay))
+        self->controller.part.shapes[OUTPUT_OPEN_LOOP] = shape_2d(modes, 1);
+    self->controller.part.shapes[OUTPUT_GAIN] = shape_2d(modes, 1);
+    self->controller.part.state_size = control_state_size(self->law);
+    return 0;
+}
+
+static struct part *create(const struct part_setup *setup, struct error *err)
+{
+    struct integrator *self = buffer_alloc(1, sizeof *self);
+    if (!self) {
+        (void)fail_memory(err);
+        return NULL;
+    }
+    if (set_up(self, setup, err) == 0)
+        return &self->controller.part;
+    destroy(&self->controller.part);
+    return NULL;
+}
+
+/* It cannot tell if every value is a single number. */
+static bool guess_input(const struct part_setup *setup, size_t outputs, struct shape *input)
+{
+    (void)outputs;
+    size_t modes = 0;
+    for (const struct named_array *array = setup->arrays;
+         array < setup->arrays + setup->array_count; array++) {
+        if (array->option->type != OPTION_PER_MODE)
+            continue;
+        const struct per_mode *value =
+            (const void *)((const char *)setup->settings + array->option->offset);
+        modes = max_size(modes, array->held ? array->held->array.count : value->list_count);
+    }
+    const struct held_array *predictor = part_array(setup, "predictor")->held;
+    if (predictor)
+        modes = predictor->array.shape.size[predictor->array.shape.size[2] > 1 ? 2 : 1];
+    const struct held_array *filter = part_array(setup, "filter")->held;
+    if (filter)
+        modes = max_size(modes, filter->array.shape.size[2]);
+    *input = shape_2d(modes, 1);
+    return modes > 1;
+}
+
+static void describe(const struct part *part, char *text, size_t size)
+{
+    const struct integrator *self = (const struct integrator *)part;
+    char predictor[48] = "", filter[48] = "";
+    if (self->predictor)
+        snprintf(predictor, sizeof predictor, "; predictor of order %zu",
+                 predictor_order(self->predictor));
+    if (self->filter)
+        snprintf(filter, sizeof filter, "; filter of order %zu",
+                 2 * error_filter_length(self->filter));
+    snprintf(text, size, "%zu modes; starts open%s%s%s", part->form.count, predictor, filter,
+             self->auto_gain ? "; automatic gains" : "");
+}
+
+static void warn(const struct part *part)
+{
+    const struct integrator *self = (const struct integrator *)part;
+    if (self->unstable_modes)
+        log_warning("control.filter makes the loop unstable in mode %zu and %zu more, if "
+                    "control.delay and sensor_gain are right; design it for this gain and delay",
+                    self->first_unstable, self->unstable_modes - 1);
+}
+
+static struct control *law_of(const void *integrator)
+{
+    return ((const struct integrator *)integrator)->law;
+}
+
+static const float *draft(struct controller *controller, const float *modes, bool closed)
+{
+    ((struct integrator *)controller)->has_frame = true;
+    return control_draft(law_of(controller), modes, closed);
+}
+
+static const float *ramp(struct controller *controller, const float *modes, uint32_t writes)
+{
+    ((struct integrator *)controller)->has_frame = modes;
+    return control_draft_ramp(law_of(controller), modes, writes);
+}
+
+static void correct(struct controller *controller, size_t first, size_t count, const float *reached,
+                    bool wild)
+{
+    control_correct(law_of(controller), first, count, reached, wild);
+}
+
+static size_t count_limited(const struct controller *controller)
+{
+    return control_saturated(law_of(controller));
+}
+
+static void commit(struct controller *controller, bool saturated)
+{
+    const struct integrator *self = (const struct integrator *)controller;
+    const float **values = controller->part.values;
+    control_commit(self->law, saturated);
+    /* The draft's memory now holds what reached the mirrors, but the output is what was asked. */
+    if (values[OUTPUT_COMMAND])
+        values[OUTPUT_COMMAND] = control_asked(self->law);
+    values[OUTPUT_OPEN_LOOP] = self->has_frame ? control_open_loop(self->law) : NULL;
+    values[OUTPUT_GAIN] = self->has_frame ? control_gains(self->law) : NULL;
+}
+
+static const float *command(const struct controller *controller)
+{
+    return control_command(law_of(controller));
+}
+
+static void take_command(struct controller *controller, const float *values)
+{
+    control_take_command(law_of(controller), values);
+}
+
+static void hold(struct controller *controller, uint64_t frames)
+{
+    control_hold(law_of(controller), frames);
+}
+
+static void rest(struct controller *controller)
+{
+    control_prepare(law_of(controller));
+}
+
+static bool sample(struct part *part, const struct option *option, float *values, size_t count)
+{
+    struct integrator *self = (struct integrator *)part;
+    const struct per_mode *setting = &self->settings->setpoint;
+    if (setting->range_count > 0 || count != part->form.count) {
+        if (per_mode_expand(setting, option, option->name, values, count, part->form.count,
+                            self->expanded, NULL) < 0)
+            return false;
+        values = self->expanded;
+    }
+    control_set_setpoint(self->law, values);
+    return true;
+}
+
+static void inherit(struct part *part, const struct part *old)
+{
+    control_inherit(law_of(part), law_of(old));
+}
+
+static void warm(struct part *part)
+{
+    struct integrator *self = (struct integrator *)part;
+    control_prepare(self->law);
+    /* A predictor is mostly shared with the last generation, and may take long. */
+    control_draft(self->law, self->expanded, !self->predictor);
+}
+
+static void save(const struct part *part, float *state)
+{
+    control_save(law_of(part), state);
+}
+
+static void restore(struct part *part, const float *state)
+{
+    control_restore(law_of(part), state);
+}
+
+const struct controller_type integrator_controller = {
+    .part.group = {"control", sizeof(SETTINGS), options, .check = check,
+                   .help =
+                       "c ← clip((1 − leak)·c + loop_gain·gain·(setpoint − y), ±limit). The loop "
+                       "starts open.",
+                   .role = ROLE_CONTROLLER,
+                   .outputs = {{"control", .option = "output"},
+                               {"open_loop", .option = "open_loop_output", .closed_only = true},
+                               {"gain", .option = "gain_output"}}},
+    .part.create = create,
+    .part.destroy = destroy,
+    .part.guess_input = guess_input,
+    .part.describe = describe,
+    .part.warn = warn,
+    .part.sample = sample,
+    .part.inherit = inherit,
+    .part.warm = warm,
+    .part.save = save,
+    .part.restore = restore,
+    .draft = draft,
+    .ramp = ramp,
+    .correct = correct,
+    .commit = commit,
+    .command = command,
+    .take_command = take_command,
+    .count_limited = count_limited,
+    .hold = hold,
+    .rest = rest,
+};

@@ -1,0 +1,28 @@
+/* The controller of the `control` group: its settings, made into a control law (control_law.h). */
+#ifndef LIB_CONTROL_INTEGRATOR_H
+#define LIB_CONTROL_INTEGRATOR_H
+
+#include "lib/control/controller.h"
+#include "lib/settings/per_mode.h"
+
+struct control_settings {
+    struct loop_policy policy;
+    double loop_gain, loop_mult, loop_limit;
+    struct per_mode gain, setpoint;
+    struct per_mode leak, mult;      /* if per_mode_is_set(&mult), it stands for 1 − leak */
+    struct per_mode limit, max_step; /* INFINITY: none */
+    double delay; /* frames; set whenever open_loop_output, auto_gain or predictor is */
+    struct per_mode sensor_gain;
+    bool auto_gain;
+    struct per_mode max_gain;
+    char *gain_output;
+    char *filter; /* array */
+    char *open_loop_output;
+    char *predictor; /* array */
+    struct per_mode predictor_mix;
+    char *output;
+};
+
+extern const struct controller_type integrator_controller;
+
+#endif

@@ -1,0 +1,104 @@
+#include "lib/pipeline/jobs.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+enum { WARM_UP_FRAMES = 8 };
+
+size_t jobs_requests(const struct generation *generation,
+                     struct split_request requests[POOL_SPLITS_MAX])
+{
+    EACH_JOB (job, generation) {
+        const struct multiply *multiply = job->multiply;
+        requests[job - generation->jobs] = (struct split_request){
+            .stage = job->name,
+            .rows = multiply->weights->view.rows,
+            .columns = multiply->weights->view.columns,
+            .max_columns = multiply->max_columns,
+            .precision = multiply->settings->precision,
+            .engine = multiply->settings->engine,
+            .devices = multiply->settings->devices.items,
+            .device_count = multiply->settings->devices.count,
+            .key_file = generation->settings->remote.key_file,
+        };
+    }
+    return generation->job_count;
+}
+
+void jobs_demand(const struct generation *generation, struct loop_demand *demand)
+{
+    demand->name = generation->settings->name;
+    demand->cpus = generation->settings->realtime.cpus.items;
+    demand->cpu_count = generation->settings->realtime.cpus.count;
+    demand->request_count = jobs_requests(generation, demand->requests);
+}
+
+struct device_pool *jobs_plan(const struct generation *generation, struct error *err)
+{
+    struct split_request requests[POOL_SPLITS_MAX];
+    size_t count = jobs_requests(generation, requests);
+    return device_pool_plan(requests, count, generation->settings->realtime.cpus.count, err);
+}
+
+int jobs_load(const struct generation *generation, struct device_pool *pool, struct error *err)
+{
+    EACH_JOB (job, generation) {
+        struct multiply *multiply = job->multiply;
+        multiply->split = device_pool_split(pool, (size_t)(job - generation->jobs));
+        if (weights_load(multiply->weights, multiply->split, err) < 0)
+            return fail_prefix(err, "%s", job->name);
+    }
+    return 0;
+}
+
+void jobs_forget_devices(const struct generation *generation)
+{
+    EACH_JOB (job, generation)
+        weights_forget_devices(job->multiply->weights);
+}
+
+void jobs_warm_up(const struct generation *generation)
+{
+    EACH_JOB (job, generation) {
+        struct multiply *multiply = job->multiply;
+        split_use(multiply->split, multiply->weights->loaded);
+        /* A matrix that takes long gains nothing from a second turn. */
+        int64_t enough = clock_now_ns() + 100 * NS_PER_MS;
+        for (int i = 0; i < WARM_UP_FRAMES && (i == 0 || clock_now_ns() < enough); i++) {
+            float *x = multiply_begin(multiply);
+            memset(x, 0, multiply->weights->view.columns * sizeof *x);
+            multiply_run(multiply, x);
+            multiply_rest(multiply);
+        }
+    }
+}
+
+void jobs_switch(const struct generation *next, const struct generation *old)
+{
+    for (size_t i = 0; i < next->job_count; i++) {
+        const struct multiply *multiply = next->jobs[i].multiply;
+        if (multiply->weights != old->jobs[i].multiply->weights)
+            split_use(multiply->split, multiply->weights->loaded);
+    }
+}
+
+void jobs_wake(const struct generation *generation, size_t first, size_t end)
+{
+    EACH_JOB (job, generation)
+        if (job->part->place >= first && job->part->place < end && !job->part->skips)
+            multiply_begin(job->multiply);
+}
+
+void jobs_cancel(const struct generation *generation)
+{
+    EACH_JOB (job, generation)
+        multiply_cancel(job->multiply);
+}
+
+void jobs_rest(const struct generation *generation)
+{
+    EACH_JOB (job, generation)
+        if (!job->multiply->pending)
+            multiply_rest(job->multiply);
+}

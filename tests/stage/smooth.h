@@ -1,9 +1,0 @@
-/* A made-up stage: s ← s + share·(y + bias − s). Nothing in the product knows of it. */
-#ifndef TESTS_STAGE_SMOOTH_H
-#define TESTS_STAGE_SMOOTH_H
-
-#include "lib/stages/stage.h"
-
-extern const struct stage_type smooth_stage;
-
-#endif
