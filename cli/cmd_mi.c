@@ -26,7 +26,7 @@ static const struct options defaults = {
 };
 
 #define FIELD(name) offsetof(struct options, name)
-#define ANY_COUNT .max = MI_SAMPLES_MAX
+#define ANY_COUNT .max = MI_LENGTH_MAX
 
 static const struct flag flags[] = {
     {"x", FLAG_TEXT, FIELD(x), "LIST", .help = "the variables of X, such as 0,1,4:8 [0]"},
@@ -74,7 +74,7 @@ static int make_options(const struct options *given, struct mi_options *options,
         .surrogates = (size_t)given->surrogates,
         .surrogate = given->surrogate,
         .min_shift = (size_t)given->min_shift,
-        .shift_step = (size_t)given->shift_step,
+        .shift_interval = (size_t)given->shift_step,
         .threads = (size_t)given->threads,
         .gpu_bytes = (size_t)(given->gpu_megabytes * 1e6),
     };
@@ -95,7 +95,7 @@ static int make_options(const struct options *given, struct mi_options *options,
 static json_t *result_json(const struct mi_result *result, size_t surrogates)
 {
     json_t *json = json_pack("{s:f, s:I, s:I}", "nats", result->nats, "lag",
-                             (json_int_t)result->lag, "samples", (json_int_t)result->samples);
+                             (json_int_t)result->lag, "samples", (json_int_t)result->points);
     if (surrogates > 0)
         json_object_set_new(json, "surrogates",
                             json_pack("{s:I, s:f, s:o, s:I, s:f}", "count", (json_int_t)surrogates,
@@ -139,7 +139,7 @@ static void print_table(const struct mi_result *results, size_t count, bool test
     printf("%6s %9s %10s%s\n", "lag", "samples", "nats",
            tested ? "  surrogates' mean  deviation        p" : "");
     for (const struct mi_result *result = results; result < results + count; result++) {
-        printf("%6zu %9zu %10.6f", result->lag, result->samples, result->nats);
+        printf("%6zu %9zu %10.6f", result->lag, result->points, result->nats);
         if (tested)
             printf(" %17.6f %10.6f %8.3g", result->surrogate_mean, result->surrogate_deviation,
                    result->p);

@@ -60,7 +60,7 @@ static int compare_candidates(const void *left, const void *right)
 static size_t list_candidates(const struct mi_series *series, size_t window, size_t shift, size_t i,
                               struct candidate *candidates)
 {
-    size_t count = 0, n = series->samples;
+    size_t count = 0, n = series->length;
     for (size_t j = 0; j < n; j++) {
         if (j + window >= i && j <= i + window)
             continue;
@@ -82,9 +82,9 @@ static double all_pairs(const struct mi_series *series, const struct mi_options 
                         size_t shift)
 {
     size_t k = options->k;
-    struct candidate *candidates = must_alloc(series->samples, sizeof *candidates);
+    struct candidate *candidates = must_alloc(series->length, sizeof *candidates);
     double sum = 0;
-    for (size_t i = 0; i < series->samples; i++) {
+    for (size_t i = 0; i < series->length; i++) {
         size_t count = list_candidates(series, options->window, shift, i, candidates);
         double radius = fmax(candidates[k - 1].apart[0], candidates[k - 1].apart[1]);
         for (size_t side = 0; side < 2; side++) {
@@ -100,8 +100,8 @@ static double all_pairs(const struct mi_series *series, const struct mi_options 
         }
     }
     free(candidates);
-    return digamma(k) - (options->algorithm - 1.0) / (double)k + digamma(series->samples) -
-           sum / (double)series->samples;
+    return digamma(k) - (options->algorithm - 1.0) / (double)k + digamma(series->length) -
+           sum / (double)series->length;
 }
 
 void ksg_check_all_pairs(const char *device)
@@ -125,10 +125,10 @@ void ksg_check_all_pairs(const char *device)
         options.window = cases[c].window;
         options.normalize = false;
         options.surrogates = 1;
-        options.shift_step = divide_up(series.samples, 3);
+        options.shift_interval = divide_up(series.length, 3);
         struct mi_result result = ksg_estimate(&series, &options, 0);
         double original = all_pairs(&series, &options, 0);
-        double shifted = all_pairs(&series, &options, options.shift_step);
+        double shifted = all_pairs(&series, &options, options.shift_interval);
         if (!(fabs(result.nats - original) + fabs(result.surrogate_mean - shifted) < 1e-12))
             fail_because("case %zu, algorithm %d: %.15g and %.15g, not %.15g and %.15g", c,
                          options.algorithm, result.nats, result.surrogate_mean, original, shifted);
@@ -204,7 +204,7 @@ void ksg_check_reference_lags(const char *device)
         struct error err;
         assert_ok(mi_scan(&series, &options, 0, COUNT_OF(nats), results, &err) == 0, err);
         for (size_t lag = 0; lag < COUNT_OF(nats); lag++) {
-            assert_int_equal(results[lag].samples, 2000 - lag);
+            assert_int_equal(results[lag].points, 2000 - lag);
             assert_reference(results[lag].nats, nats[lag][column]);
         }
     }
@@ -234,7 +234,7 @@ void ksg_check_reference_surrogates(const char *device)
         struct mi_series series = load_reference(rows[i].name);
         struct mi_options options = ksg_options(device);
         options.algorithm = rows[i].algorithm;
-        options.shift_step = 10;
+        options.shift_interval = 10;
         options.surrogates = 1;
         assert_reference(ksg_estimate(&series, &options, 0).surrogate_mean, rows[i].first);
         options.surrogates = 99;

@@ -63,7 +63,7 @@ static void noise_makes_quantised_data_agree_with_theory(void **state)
     assert_true(fabs(ksg_estimate(&series, &options, 0).nats - theory) > 0.5);
     options.noise = 1e-8;
     assert_below(fabs(ksg_estimate(&series, &options, 0).nats - theory), 0.04);
-    for (size_t i = 0; i < series.samples; i++)
+    for (size_t i = 0; i < series.length; i++)
         series.values[i] = 0.1;
     assert_below(fabs(ksg_estimate(&series, &options, 0).nats), 0.01);
     mi_series_release(&series);

@@ -10,7 +10,7 @@
 #include "lib/util/progress.h"
 
 enum { SIDE_VARIABLES_MAX = 256 };
-/* Differences of such values cannot overflow. */
+/* The largest value that is taken, so that no difference of two values can overflow. */
 #define VALUE_MAX 1e300
 
 struct picks {
@@ -63,16 +63,16 @@ static int parse_sides(struct mi_series *series, const struct mi_selection *sele
     return y_count < 0 ? -1 : 0;
 }
 
-/* Sizes the series for the selection, out of `samples`. */
+/* Sizes the series for the selection, out of the `length` that there is. */
 static int start_series(struct mi_series *series, const struct mi_selection *selection,
-                        size_t samples, struct error *err)
+                        size_t length, struct error *err)
 {
-    if (selection->first >= samples)
-        return fail_input(err, "there are %zu samples, so none from %zu on", samples,
+    if (selection->first >= length)
+        return fail_input(err, "there are %zu samples, so none from %zu on", length,
                           selection->first);
-    series->samples =
-        min_size(samples - selection->first, selection->count ? selection->count : SIZE_MAX);
-    series->values = calloc(series->samples, (series->x_count + series->y_count) * sizeof(double));
+    series->length =
+        min_size(length - selection->first, selection->count ? selection->count : SIZE_MAX);
+    series->values = calloc(series->length, (series->x_count + series->y_count) * sizeof(double));
     return series->values ? 0 : fail_memory(err);
 }
 
@@ -80,10 +80,10 @@ static int check_values(const struct mi_series *series, const struct picks *pick
                         struct error *err)
 {
     for (size_t v = 0; v < picks->count; v++)
-        for (size_t i = 0; i < series->samples; i++)
-            if (!(fabs(series->values[v * series->samples + i]) <= VALUE_MAX))
+        for (size_t i = 0; i < series->length; i++)
+            if (!(fabs(series->values[v * series->length + i]) <= VALUE_MAX))
                 return fail_input(err, "variable %zu is %g at sample %zu", picks->index[v],
-                                  series->values[v * series->samples + i], first + i);
+                                  series->values[v * series->length + i], first + i);
     return 0;
 }
 
@@ -93,17 +93,18 @@ static int pick_from_array(struct mi_series *series, const struct array *array,
 {
     if (selection->stages[0] || selection->stages[1])
         return fail_input(err, "it is an array, and only a recording has stages");
-    size_t samples = array->shape.size[selection->samples_last ? array->shape.axes - 1 : 0];
-    size_t variables = array->count / samples;
+    size_t length = array->shape.size[selection->time_last ? array->shape.axes - 1 : 0];
+    size_t variables = array->count / length;
     if (parse_sides(series, selection, (size_t[]){variables, variables}, picks, err) < 0 ||
-        start_series(series, selection, samples, err) < 0)
+        start_series(series, selection, length, err) < 0)
         return -1;
-    size_t sample_step = selection->samples_last ? variables : 1;
-    size_t variable_step = selection->samples_last ? 1 : samples;
+    size_t time_stride = selection->time_last ? variables : 1;
+    size_t variable_stride = selection->time_last ? 1 : length;
     for (size_t v = 0; v < picks->count; v++)
-        for (size_t i = 0; i < series->samples; i++)
-            series->values[v * series->samples + i] =
-                array->f64[picks->index[v] * variable_step + (selection->first + i) * sample_step];
+        for (size_t i = 0; i < series->length; i++)
+            series->values[v * series->length + i] =
+                array
+                    ->f64[picks->index[v] * variable_stride + (selection->first + i) * time_stride];
     return check_values(series, picks, selection->first, err);
 }
 
@@ -131,11 +132,14 @@ static int make_room(struct gathering *gathering, struct mi_series *series, size
     return values && times ? 0 : fail_memory(err);
 }
 
-/* Time follows the frame number, and leaps past any lag where the camera started counting anew. */
+/*
+ * Time follows the frame number. Where the camera started counting anew, time leaps by more than
+ * any lag, so that no pair spans the restart.
+ */
 static void advance_time(struct gathering *gathering, int64_t frame)
 {
-    uint64_t step = (uint64_t)frame - (uint64_t)gathering->frame, leap = 2ULL * MI_SAMPLES_MAX;
-    gathering->time += (int64_t)(step > 0 && step < leap ? step : leap);
+    uint64_t gap = (uint64_t)frame - (uint64_t)gathering->frame, leap = 2ULL * MI_LENGTH_MAX;
+    gathering->time += (int64_t)(gap > 0 && gap < leap ? gap : leap);
     gathering->frame = frame;
 }
 
@@ -206,7 +210,7 @@ static int pick_from_recording(struct mi_series *series, const char *path,
         result = start_series(series, selection, gathering.seen, err);
     for (size_t i = 0; result == 0 && i < gathering.count; i++)
         for (size_t v = 0; v < picks->count; v++)
-            series->values[v * series->samples + i] = gathering.values[i * picks->count + v];
+            series->values[v * series->length + i] = gathering.values[i * picks->count + v];
     free(gathering.values);
     return result < 0 ? -1 : check_values(series, picks, selection->first, err);
 }

@@ -7,13 +7,13 @@
 struct mi_selection {
     const char *variables[2]; /* of X and of Y, such as "0,1,4:8" */
     const char *stages[2];    /* of a recording; NULL for reconstruct */
-    bool samples_last;        /* in an array; otherwise they lie along its first axis */
+    bool time_last;           /* time is an array's last axis, not its first */
     size_t first, count;      /* of the samples; a count of 0 takes all */
 };
 
 int mi_series_load(struct mi_series *series, const char *location,
                    const struct mi_selection *selection, struct error *err);
-/* Also after a failure. */
+/* Call this after a failure too. */
 void mi_series_release(struct mi_series *series);
 
 #endif

@@ -67,7 +67,10 @@ INLINE bool is_leaf(const struct kdtree *tree, size_t node)
     return node >> tree->depth;
 }
 
-/* Stable, so each side stays sorted, and without a branch, which would be a coin toss. */
+/*
+ * The partition is stable, so each side stays sorted. It has no branch, since a branch here would
+ * be mispredicted half of the time.
+ */
 static void partition(struct kdtree *tree, uint32_t *list, size_t count)
 {
     size_t left = 0, right = 0;

@@ -18,8 +18,9 @@ struct neighbour {
 
 struct kdtree_search {
     size_t k;
-    size_t window;     /* points this close in number to the query are passed over */
-    bool settles_ties; /* in favour of the earlier point; otherwise only distances are exact */
+    size_t window; /* points this close in number to the query are passed over */
+    /* Whether ties go to the earlier point. Otherwise only the distances are exact. */
+    bool settles_ties;
 };
 
 /* NULL when memory is short. */

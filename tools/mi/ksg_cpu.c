@@ -167,7 +167,10 @@ static size_t count_excluded(const struct ksg_joint *joint, const struct margin 
     return count;
 }
 
-/* Rounding is monotonic, so bisecting on the rounded difference counts what all pairs would. */
+/*
+ * Rounding is monotonic, so bisecting on the rounded difference gives the same count as comparing
+ * all pairs would.
+ */
 static void count_in_list(const double *ascending, size_t points, const double centre[GROUP],
                           const double radius[GROUP], size_t counts[GROUP])
 {

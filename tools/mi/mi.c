@@ -16,23 +16,23 @@
 
 #define DIGAMMA_OF_ONE (-0.57721566490153286061L)
 
-enum { PROGRESS_STEPS = 1000 };
+enum { PROGRESS_PARTS = 1000 };
 
 struct scan {
     const struct mi_options *options;
     const struct cuda_ksg *gpu; /* NULL on the CPU */
     size_t lags, lags_done;
-    size_t samples; /* at the present lag */
+    size_t points; /* at the present lag */
 };
 
 static size_t min_shift(const struct scan *scan)
 {
-    return scan->options->min_shift ? scan->options->min_shift : divide_up(scan->samples, 10);
+    return scan->options->min_shift ? scan->options->min_shift : divide_up(scan->points, 10);
 }
 
-static void permute(struct random *random, uint32_t *partner, size_t samples)
+static void permute(struct random *random, uint32_t *partner, size_t points)
 {
-    for (size_t i = 0; i < samples; i++) {
+    for (size_t i = 0; i < points; i++) {
         size_t other = random_below(random, i + 1);
         partner[i] = partner[other];
         partner[other] = (uint32_t)i;
@@ -48,14 +48,14 @@ static void pair(const void *context, size_t chunk, uint32_t *partner)
     random.state = random_bits(&random) + chunk;
     random.state = random_bits(&random);
     if (chunk > 0 && options->surrogate == MI_PERMUTE) {
-        permute(&random, partner, scan->samples);
+        permute(&random, partner, scan->points);
         return;
     }
-    size_t shift = chunk * options->shift_step;
+    size_t shift = chunk * options->shift_interval;
     if (chunk > 0 && shift == 0)
-        shift = min_shift(scan) + random_below(&random, scan->samples - 2 * min_shift(scan) + 1);
-    for (size_t i = 0; i < scan->samples; i++)
-        partner[i] = (uint32_t)(i + shift - (i + shift < scan->samples ? 0 : scan->samples));
+        shift = min_shift(scan) + random_below(&random, scan->points - 2 * min_shift(scan) + 1);
+    for (size_t i = 0; i < scan->points; i++)
+        partner[i] = (uint32_t)(i + shift - (i + shift < scan->points ? 0 : scan->points));
 }
 
 static int check_shifts(const struct scan *scan, struct error *err)
@@ -63,12 +63,12 @@ static int check_shifts(const struct scan *scan, struct error *err)
     const struct mi_options *options = scan->options;
     if (options->surrogates == 0 || options->surrogate != MI_SHIFT)
         return 0;
-    if (options->shift_step > (scan->samples - 1) / options->surrogates)
+    if (options->shift_interval > (scan->points - 1) / options->surrogates)
         return fail_input(err, "%zu shifts in steps of %zu go all the way round %zu samples",
-                          options->surrogates, options->shift_step, scan->samples);
-    if (options->shift_step == 0 && 2 * min_shift(scan) > scan->samples)
+                          options->surrogates, options->shift_interval, scan->points);
+    if (options->shift_interval == 0 && 2 * min_shift(scan) > scan->points)
         return fail_input(err, "the least shift, %zu, is more than half of the %zu samples",
-                          min_shift(scan), scan->samples);
+                          min_shift(scan), scan->points);
     return 0;
 }
 
@@ -76,8 +76,8 @@ static void report(const void *context, double share)
 {
     const struct scan *scan = context;
     progress_show("mutual information",
-                  (size_t)(((double)scan->lags_done + share) * PROGRESS_STEPS),
-                  scan->lags * PROGRESS_STEPS);
+                  (size_t)(((double)scan->lags_done + share) * PROGRESS_PARTS),
+                  scan->lags * PROGRESS_PARTS);
 }
 
 /*
@@ -90,16 +90,16 @@ struct terms {
     long double constant; /* the estimate, before the mean of the terms is taken off */
 };
 
-static struct terms make_terms(const struct mi_options *options, size_t samples)
+static struct terms make_terms(const struct mi_options *options, size_t points)
 {
-    struct terms terms = {.table = calloc(samples, sizeof(int64_t)),
-                          .scale = ldexpl(1, 56 - ilogb((double)samples))};
+    struct terms terms = {.table = calloc(points, sizeof(int64_t)),
+                          .scale = ldexpl(1, 56 - ilogb((double)points))};
     long double digamma = DIGAMMA_OF_ONE;
-    for (size_t n = 1; terms.table && n <= samples; n++) {
+    for (size_t n = 1; terms.table && n <= points; n++) {
         size_t count = options->algorithm == 1 ? n - 1 : n;
-        if (count < samples)
+        if (count < points)
             terms.table[count] = llroundl(digamma * terms.scale);
-        if (n == options->k || n == samples)
+        if (n == options->k || n == points)
             terms.constant += digamma;
         digamma += 1.0L / n;
     }
@@ -108,18 +108,18 @@ static struct terms make_terms(const struct mi_options *options, size_t samples)
     return terms;
 }
 
-static double nats_of(const struct terms *terms, int64_t sum, size_t samples)
+static double nats_of(const struct terms *terms, int64_t sum, size_t points)
 {
-    return (double)(terms->constant - sum / terms->scale / samples);
+    return (double)(terms->constant - sum / terms->scale / points);
 }
 
 static void summarize(const struct terms *terms, const int64_t *sums, size_t surrogates,
                       struct mi_result *result)
 {
-    result->nats = nats_of(terms, sums[0], result->samples);
+    result->nats = nats_of(terms, sums[0], result->points);
     double mean = 0, squares = 0;
     for (size_t s = 1; s <= surrogates; s++) {
-        double nats = nats_of(terms, sums[s], result->samples), change = nats - mean;
+        double nats = nats_of(terms, sums[s], result->points), change = nats - mean;
         mean += change / (double)s;
         squares += change * (nats - mean);
         result->at_least += sums[s] <= sums[0];
@@ -141,19 +141,19 @@ static long sum_chunks(const struct scan *scan, const struct ksg_problem *proble
 }
 
 static int estimate(struct scan *scan, const struct mi_series *series,
-                    const struct mi_samples *samples, struct mi_result *result, struct error *err)
+                    const struct mi_points *points, struct mi_result *result, struct error *err)
 {
     const struct mi_options *options = scan->options;
-    result->samples = scan->samples = samples->count;
+    result->points = scan->points = points->count;
     if (check_shifts(scan, err) < 0)
         return -1;
-    struct terms terms = make_terms(options, samples->count);
+    struct terms terms = make_terms(options, points->count);
     struct ksg_problem problem = {
-        .points = samples->count,
+        .points = points->count,
         .x_count = series->x_count,
         .y_count = series->y_count,
-        .values = samples->values,
-        .sorted = samples->sorted,
+        .values = points->values,
+        .sorted = points->sorted,
         .algorithm = options->algorithm,
         .k = options->k,
         .window = options->window,
@@ -186,20 +186,20 @@ static int open_gpu(struct scan *scan, struct error *err)
 int mi_scan(const struct mi_series *series, const struct mi_options *options, size_t first_lag,
             size_t count, struct mi_result *results, struct error *err)
 {
-    if (series->samples > MI_SAMPLES_MAX)
-        return fail_input(err, "%zu samples are more than the limit of %d", series->samples,
-                          MI_SAMPLES_MAX);
+    if (series->length > MI_LENGTH_MAX)
+        return fail_input(err, "%zu samples are more than the limit of %d", series->length,
+                          MI_LENGTH_MAX);
     struct scan scan = {.options = options, .lags = count};
     int status = options->device.kind == DEVICE_CUDA ? open_gpu(&scan, err) : 0;
     for (; status == 0 && scan.lags_done < count; scan.lags_done++) {
         int64_t start = clock_now_ns();
         struct mi_result *result = &results[scan.lags_done];
         *result = (struct mi_result){.lag = first_lag + scan.lags_done};
-        struct mi_samples samples;
-        status = mi_prepare(series, options, result->lag, &samples, err);
+        struct mi_points points;
+        status = mi_prepare(series, options, result->lag, &points, err);
         if (status == 0)
-            status = estimate(&scan, series, &samples, result, err);
-        mi_samples_release(&samples);
+            status = estimate(&scan, series, &points, result, err);
+        mi_points_release(&points);
         result->seconds = (double)(clock_now_ns() - start) / NS_PER_S;
     }
     progress_clear();

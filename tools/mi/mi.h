@@ -7,10 +7,10 @@
 
 #include "lib/device/device_id.h"
 
-enum { MI_SAMPLES_MAX = 1 << 30 };
+enum { MI_LENGTH_MAX = 1 << 30 };
 
 struct mi_series {
-    size_t samples;
+    size_t length;
     size_t x_count, y_count; /* variables */
     double *values;          /* [variable][sample], those of X first; finite */
     int64_t *times;          /* ascending, in the unit of the lag; NULL for 0, 1, 2... */
@@ -28,8 +28,8 @@ struct mi_options {
 
     size_t surrogates;
     enum mi_surrogate surrogate;
-    size_t min_shift;  /* of a random shift, either way round; 0 for a tenth of the samples */
-    size_t shift_step; /* if not 0, surrogate s shifts by s times this instead */
+    size_t min_shift;      /* of a random shift, either way round; 0 for a tenth of the samples */
+    size_t shift_interval; /* if not 0, surrogate s shifts by s times this instead */
 
     struct device_id device;
     size_t threads;   /* on the CPU; 0 for all that we may use */
@@ -37,7 +37,7 @@ struct mi_options {
 };
 
 struct mi_result {
-    size_t lag, samples;
+    size_t lag, points;
     double nats;
     /* With surrogates. */
     double surrogate_mean, surrogate_deviation; /* the deviation needs two; NaN otherwise */

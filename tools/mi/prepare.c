@@ -5,24 +5,24 @@
 
 #include "lib/util/random.h"
 
-static int64_t time_of(const struct mi_series *series, size_t sample)
+static int64_t time_of(const struct mi_series *series, size_t index)
 {
-    return series->times ? series->times[sample] : (int64_t)sample;
+    return series->times ? series->times[index] : (int64_t)index;
 }
 
 /* Counts the pairs that are `lag` apart. With `values`, which has rows of `stride`, copies them. */
 static size_t take_pairs(const struct mi_series *series, size_t lag, double *values, size_t stride)
 {
     size_t pairs = 0, later = 0, variables = series->x_count + series->y_count;
-    for (size_t early = 0; early < series->samples; early++) {
+    for (size_t early = 0; early < series->length; early++) {
         int64_t wanted = time_of(series, early) + (int64_t)lag;
-        while (later < series->samples && time_of(series, later) < wanted)
+        while (later < series->length && time_of(series, later) < wanted)
             later++;
-        if (later == series->samples || time_of(series, later) != wanted)
+        if (later == series->length || time_of(series, later) != wanted)
             continue;
         for (size_t v = 0; values && v < variables; v++)
             values[v * stride + pairs] =
-                series->values[v * series->samples + (v < series->x_count ? early : later)];
+                series->values[v * series->length + (v < series->x_count ? early : later)];
         pairs++;
     }
     return pairs;
@@ -45,7 +45,7 @@ static void normalize(double *row, size_t count)
         row[i] = (double)((row[i] - mean) / deviation);
 }
 
-static int compare_samples(const void *a, const void *b, void *values)
+static int compare_points(const void *a, const void *b, void *values)
 {
     const double *row = values;
     double left = row[*(const uint32_t *)a], right = row[*(const uint32_t *)b];
@@ -53,38 +53,38 @@ static int compare_samples(const void *a, const void *b, void *values)
 }
 
 int mi_prepare(const struct mi_series *series, const struct mi_options *options, size_t lag,
-               struct mi_samples *samples, struct error *err)
+               struct mi_points *points, struct error *err)
 {
     size_t count = take_pairs(series, lag, NULL, 0), variables = series->x_count + series->y_count;
-    *samples = (struct mi_samples){.count = count};
+    *points = (struct mi_points){.count = count};
     if (count == 0 || count <= options->k + 2 * options->window)
         return fail_input(err,
                           "lag %zu leaves %zu pairs of samples, and k = %zu with a window of %zu "
                           "needs more than %zu",
                           lag, count, options->k, options->window,
                           options->k + 2 * options->window);
-    samples->values = calloc(variables * count, sizeof(double));
-    samples->sorted = calloc(variables * count, sizeof(uint32_t));
-    if (!samples->values || !samples->sorted)
+    points->values = calloc(variables * count, sizeof(double));
+    points->sorted = calloc(variables * count, sizeof(uint32_t));
+    if (!points->values || !points->sorted)
         return fail_memory(err);
-    take_pairs(series, lag, samples->values, count);
+    take_pairs(series, lag, points->values, count);
     struct random random = {options->seed};
     for (size_t v = 0; v < variables; v++) {
-        double *row = samples->values + v * count;
-        uint32_t *sorted = samples->sorted + v * count;
+        double *row = points->values + v * count;
+        uint32_t *sorted = points->sorted + v * count;
         if (options->normalize)
             normalize(row, count);
         for (size_t i = 0; i < count; i++) {
             row[i] += options->noise > 0 ? options->noise * random_normal(&random) : 0;
             sorted[i] = (uint32_t)i;
         }
-        qsort_r(sorted, count, sizeof *sorted, compare_samples, row);
+        qsort_r(sorted, count, sizeof *sorted, compare_points, row);
     }
     return 0;
 }
 
-void mi_samples_release(struct mi_samples *samples)
+void mi_points_release(struct mi_points *points)
 {
-    free(samples->values);
-    free(samples->sorted);
+    free(points->values);
+    free(points->sorted);
 }

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "tools/mi/ksg_cpu.h"
 
-enum { STEP_POINTS = 1024 };
+enum { BATCH_POINTS = 1024 };
 
 /*
  * A task is a part of a chunk. With fewer chunks than threads, several threads build the same tree
@@ -27,8 +27,8 @@ static void run_task(struct work *work, struct ksg_joint *joint, size_t task, bo
     const struct ksg_problem *problem = work->problem;
     size_t part = task % work->parts, end = (part + 1) * problem->points / work->parts;
     ksg_joint_load(joint, task / work->parts);
-    for (size_t begin = part * problem->points / work->parts; begin < end; begin += STEP_POINTS) {
-        size_t size = min_size(STEP_POINTS, end - begin);
+    for (size_t begin = part * problem->points / work->parts; begin < end; begin += BATCH_POINTS) {
+        size_t size = min_size(BATCH_POINTS, end - begin);
         work->task_sums[task] += ksg_joint_sum(joint, begin, begin + size);
         size_t done = atomic_fetch_add(&work->points_done, size);
         if (reports)
@@ -71,7 +71,7 @@ int mi_sum_on_threads(const struct ksg_problem *problem, size_t threads, int64_t
 {
     struct work work = {.problem = problem, .margins = ksg_margins_create(problem)};
     work.parts =
-        min_size(max_size(threads / problem->chunks, 1), divide_up(problem->points, STEP_POINTS));
+        min_size(max_size(threads / problem->chunks, 1), divide_up(problem->points, BATCH_POINTS));
     work.tasks = work.parts * problem->chunks;
     work.task_sums = calloc(work.tasks, sizeof *work.task_sums);
     if (work.margins && work.task_sums)

@@ -46,15 +46,15 @@ static __device__ double offer(const Chunk &chunk, int place, double apart, uint
 {
     double *distances = chunk.nearest_distance + place;
     uint32_t *points = chunk.nearest_point + place;
-    size_t step = chunk.x.points, last = (chunk.k - 1) * step;
+    size_t stride = chunk.x.points, last = (chunk.k - 1) * stride;
     auto precedes = [&](size_t at) {
         return apart < distances[at] || (apart == distances[at] && point < points[at]);
     };
     if (precedes(last)) {
         size_t at = last;
-        for (; at > 0 && precedes(at - step); at -= step) {
-            distances[at] = distances[at - step];
-            points[at] = points[at - step];
+        for (; at > 0 && precedes(at - stride); at -= stride) {
+            distances[at] = distances[at - stride];
+            points[at] = points[at - stride];
         }
         distances[at] = apart;
         points[at] = point;
@@ -78,8 +78,8 @@ static __device__ double find_nearest(const Chunk &chunk, int place)
         return true;
     };
     /* Neighbours at distance 0 are all alike, so ties among them need no settling. */
-    for (int step = 1; radius > 0; step++) {
-        bool below = visit(place - step), above = visit(place + step);
+    for (int reach = 1; radius > 0; reach++) {
+        bool below = visit(place - reach), above = visit(place + reach);
         if (!below && !above)
             break;
     }
@@ -116,7 +116,10 @@ static __device__ int count_within(const Side &side, int place, double radius)
     return count;
 }
 
-/* Those of them in the exclusion window, the point itself included. `side` is in X's order. */
+/*
+ * How many of the counted points lie in the exclusion window, the point itself included. `side` is
+ * in X's order.
+ */
 static __device__ int count_excluded(const Chunk &chunk, const Side &side, int place, double radius)
 {
     int own = (int)chunk.point_at[place], count = 0;
