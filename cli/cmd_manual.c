@@ -3,7 +3,7 @@
 #include "cli/manual.h"
 #include "lib/util/file.h"
 
-/* With `command` NULL, the table for completion. */
+/* Writes the command's manual page, or the table for bash completion if `command` is NULL. */
 static int write_file(const char *folder, const struct command *command, struct error *err)
 {
     char path[PATH_MAX];

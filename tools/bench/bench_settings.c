@@ -221,7 +221,7 @@ static int make_camera_private(const struct making *making, size_t sensor)
     return set_in(making, input, "stream", name);
 }
 
-/* Random frames are no reason to stop, so the guards that would open the loop are set aside. */
+/* Random frames could trip the guards that open the loop, so those guards are switched off. */
 static int make_private(const struct making *making, const struct bench_request *request)
 {
     struct settings *settings = making->settings;

@@ -9,7 +9,8 @@
 
 struct cpu_assignment {
     cpu_set_t allowed;
-    bool crowded; /* nobody has a core to itself, so the writer and the reader sleep */
+    /* Processors are too few for each to have its own, so the writer and the reader sleep. */
+    bool crowded;
     int writer, reader;
     struct cpu_list loop;
 };

@@ -32,7 +32,11 @@ struct run {
     struct player player;
     struct watched *watched; /* one for each of the generation's vectors */
     struct reader *reader;
-    float *maps; /* pairs of a command and its map, which take too long to check between frames */
+    /*
+     * Pairs of a command and its map. They are kept for later, since checking them takes too long
+     * between frames.
+     */
+    float *maps;
     size_t map_count, checked;
     double error;
     /* Shared with the writer: when each frame was published, then when its output was seen. */
@@ -62,7 +66,9 @@ static bool copy_output(const struct run *run, const struct vector *vector, uint
     return stream_read_end(watched(run, vector)->stream, &mark);
 }
 
-/* An earlier stage's output is published just after the last one's. */
+/*
+ * An earlier stage's output is published just after the last stage's, so this waits for it briefly.
+ */
 static const float *output_of(const struct run *run, const struct vector *vector, uint64_t origin)
 {
     int64_t deadline = clock_now_ns() + 100 * NS_PER_US;
@@ -113,7 +119,7 @@ static uint64_t next_count(const struct run *run)
     return stream_count(run->workload->cameras[0].stream) + 1;
 }
 
-/* Frames in lock-step, to learn how long one takes. */
+/* Plays some frames in lock-step, to learn how long the loop takes for a frame. */
 static int probe(struct run *run, double *typical_ns, struct error *err)
 {
     double times[PROBE_FRAMES];
@@ -145,7 +151,7 @@ static void play(const struct run *run, const struct pace *pace)
 {
     const int64_t period_ns = pace->period_ns;
     cpu_assignment_pin(run->assignment, run->assignment->writer);
-    prctl(PR_SET_TIMERSLACK, 1); /* where it sleeps between slices */
+    prctl(PR_SET_TIMERSLACK, 1); /* for exact sleeps between slices */
     int64_t start = clock_now_ns() + 10 * NS_PER_MS;
     for (size_t i = 0; i < run->total; i++, start += period_ns) {
         if (pace->aligned)

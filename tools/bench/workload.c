@@ -92,7 +92,10 @@ static int draw_frames(struct workload *workload, size_t index, struct error *er
     return result;
 }
 
-/* The sensors' stages have their own tests, so x is taken from them as it is. */
+/*
+ * Makes the multiply's input x by running the sensors' own stages. They are trusted here, since
+ * they have tests of their own.
+ */
 static int make_input(const struct workload *workload, size_t index, float *x, struct error *err)
 {
     const struct generation *generation = workload->generation;
@@ -115,7 +118,9 @@ static int make_input(const struct workload *workload, size_t index, float *x, s
     return 0;
 }
 
-/* Of the mirrors that move on every frame, the first is written last. */
+/*
+ * The map that the daemon writes last, which is that of the first mirror that moves on every frame.
+ */
 static const struct vector *find_map(const struct generation *generation)
 {
     for (size_t i = 0; i < generation->mirror_count; i++) {

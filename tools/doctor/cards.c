@@ -42,7 +42,10 @@ static size_t count_named(const struct settings *settings, int first, int last)
     return count;
 }
 
-/* A toolkit of the driver's major version runs, but not the PTX that a later card depends on. */
+/*
+ * Code from a newer toolkit runs if the driver has the same major version. But such a driver cannot
+ * compile the toolkit's PTX, which a card newer than the build depends on.
+ */
 static void check_versions(struct checks *checks, const char *version, const struct card *card)
 {
     int cuda = card->driver_version, toolkit = card->toolkit_version;
@@ -59,7 +62,9 @@ static void check_versions(struct checks *checks, const char *version, const str
     checks_cure(checks, "update the driver, or build aortc with a toolkit that is no newer");
 }
 
-/* CUDA makes these through a setuid helper, which a service may not run. */
+/*
+ * CUDA makes the device files through a setuid helper, which a service may not be allowed to run.
+ */
 static bool has_device_files(const struct checks *checks)
 {
     struct stat status;

@@ -14,19 +14,22 @@
 struct mirror {
     const struct group *group;
     struct stream *output;
-    size_t first; /* of its actuators in a pattern */
+    size_t first; /* where the mirror's actuators begin in a pattern */
 
-    /* What takes base + dither: a channel, or the stream that stands in for the offset. */
+    /*
+     * The stream that base + dither is written to: a channel, or a stand-in for the mirror's
+     * offset.
+     */
     struct stream *target;
     struct writer *writer;
-    uint64_t count; /* its cnt0, as we left it */
-    bool ours;      /* to put back */
+    uint64_t count; /* the target's cnt0 after our last write */
+    bool ours;      /* we have changed the target, and must put it back */
     struct array base, map;
 
-    /* Without channels. */
+    /* These three are only for a mirror that has no channels. */
     char key[2 * SETTINGS_KEY_SIZE];
     struct stream_location stand_in;
-    struct stream *offset; /* if the offset was a stream, which is followed on */
+    struct stream *offset; /* the offset's own stream, if any, which we keep following */
 };
 
 struct dither {
@@ -155,7 +158,10 @@ static int load_offset(const struct running_loop *loop, struct mirror *mirror, s
                             loop->name, mirror->key, offset);
     if (array_load(&mirror->base, offset, NULL, ELEMENT_F32, err) < 0)
         return -1;
-    /* A file is read again when it is put back, and must not then move the mirror. */
+    /*
+     * The daemon reads an offset's file again when the offset is put back. The file must therefore
+     * still hold what is in force, or the mirror would move.
+     */
     if (!array_stream_name(offset))
         return steer_check_in_force(NULL, loop->name, mirror->key, offset, &mirror->base,
                                     RUNNING_LOOP_SECONDS, err);
@@ -201,7 +207,7 @@ int dither_start(struct dither *dither, struct error *err)
     return 0;
 }
 
-/* An offset that somebody has set meanwhile stays. */
+/* Puts the mirror's own offset back, unless somebody has set another offset meanwhile. */
 static int give_offset_back(const struct running_loop *loop, const struct mirror *mirror,
                             struct error *err)
 {
@@ -242,7 +248,10 @@ void dither_close(struct dither *dither)
     free(dither);
 }
 
-/* As the loop would: an update that is half written or not finite is passed over. */
+/*
+ * Follows the offset's stream as the loop would, and so passes over an update that is half written
+ * or not finite.
+ */
 static void follow_offset(struct mirror *mirror)
 {
     if (stream_copy(mirror->offset, mirror->map.data, ELEMENT_F32, 0, NULL, NULL) == 0 &&
@@ -284,8 +293,8 @@ bool dither_read(struct dither *dither, uint64_t origin, const size_t *modes, do
             return false;
     }
     /*
-     * Where modes are not orthogonal this takes in some of the others. That does no harm, since
-     * they have none of this mode's dither.
+     * If the modes are not orthogonal, the projection on one mode takes in some of the other modes.
+     * That does no harm, since those carry none of this mode's dither.
      */
     for (size_t k = 0; k < count; k++) {
         double sum = 0;

@@ -19,10 +19,12 @@ static const double USUAL_DELAY = 2.5;
 static const double AMPLITUDE_IN_CHANGES = 3.1;
 enum { WATCHED_CHANGES = 101 };
 
-/* A gain counts as measured if it, and the dither on the mirror, are so many standard errors above
- * 0. */
+/*
+ * A gain counts as measured if both the gain and the dither on the mirror are this many standard
+ * errors above 0.
+ */
 static const double SIGNIFICANT = 4;
-/* And it draws a warning if its relative standard error is above this. */
+/* A gain draws a warning if its relative standard error is above this. */
 static const double POOR = 0.05;
 /* The mirror must follow at least this share of the dither. */
 static const double LEAST_FOLLOWED = 0.02;
@@ -90,7 +92,10 @@ static int compare_reals(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* From the change over a lag, which is near the dither's band. The median ignores wild frames. */
+/*
+ * Chooses each amplitude from the mode's change over one lag, which measures the residual near the
+ * dither's band. The median is used, since it ignores wild frames.
+ */
 static int choose_amplitudes(struct run *run, struct turn *turn, struct error *err)
 {
     double changes[GAIN_FIT_MOST_MODES][WATCHED_CHANGES], before[GAIN_FIT_MOST_MODES] = {0};
@@ -186,7 +191,7 @@ static int measure_turn(struct run *run, struct turn *turn, struct error *err)
 
 /*
  * A dither adds to the residual, on which a pyramid's gain depends. So only an eighth of the modes
- * have one at a time, and neighbours in the order, which are of like strength, take turns.
+ * are dithered at a time. Neighbouring modes are of like strength, and go into different turns.
  */
 static int measure_turns(struct run *run, struct error *err)
 {
@@ -222,7 +227,10 @@ static int expand(const struct run *run, const char *key, float *values, struct 
     return status;
 }
 
-/* Modes that are switched off are left alone. Of the others, the first and the last are chosen. */
+/*
+ * Modes that are switched off are not dithered. Of the other modes, the first and the last are
+ * always chosen.
+ */
 static int choose_modes(struct run *run, struct error *err)
 {
     size_t count = run->result->count, in_use = 0;
@@ -311,7 +319,10 @@ static int judge(const struct run *run, struct error *err)
     return 0;
 }
 
-/* Along a line between the measured modes, and level beyond them. */
+/*
+ * Gives the other modes gains on a straight line between the measured modes. Beyond the first and
+ * the last measured mode the gain is constant.
+ */
 static void interpolate(struct sensor_gains *result)
 {
     struct mode_gain *modes = result->modes;
