@@ -22,6 +22,14 @@ void part_set_output(struct part *part, struct shape shape)
     part->form = whole_form(shape);
 }
 
+size_t part_add_state(struct part *part, const char *name, size_t size)
+{
+    assert(part->added_state_count < PART_ADDED_STATES_MAX);
+    part->added_states[part->added_state_count++] = (struct added_state){name, size};
+    part->state_size += size;
+    return part->state_size - size;
+}
+
 void part_add_job(struct part *part, struct job job)
 {
     assert(part->job_count < PART_JOBS_MAX);

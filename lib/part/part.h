@@ -17,7 +17,7 @@
 #include "lib/settings/option.h"
 
 /* PARTS_MAX is for one loop, with all its sensors and mirrors. */
-enum { PARTS_MAX = 128, PART_JOBS_MAX = 4, VECTOR_NAME_SIZE = 48 };
+enum { PARTS_MAX = 128, PART_ADDED_STATES_MAX = 4, PART_JOBS_MAX = 4, VECTOR_NAME_SIZE = 48 };
 
 /* What became of a frame. Telemetry stores these values: only append to them. */
 enum verdict {
@@ -98,6 +98,12 @@ struct job {
     const struct part *part; /* set by part_add_job */
 };
 
+/* A piece of state that a part has had only since release 0.3.0. */
+struct added_state {
+    const char *name;
+    size_t size;
+};
+
 struct group;
 
 struct part {
@@ -112,6 +118,8 @@ struct part {
     struct job jobs[PART_JOBS_MAX];
     size_t job_count;
     size_t state_size; /* in floats; all zeros must mean "no history" */
+    struct added_state added_states[PART_ADDED_STATES_MAX]; /* these end that state */
+    size_t added_state_count;
     /* Set between frames: the next frame will not need the part's jobs, nor give its outputs. */
     bool skips;
     /* The outputs of the frame under way, padded, or NULL. The pipeline clears them afterwards. */
@@ -164,6 +172,12 @@ struct vector_form whole_form(struct shape shape);
 /* For a part that passes on all of `shape`. */
 void part_set_output(struct part *part, struct shape shape);
 void part_add_job(struct part *part, struct job job);
+/*
+ * Appends a named piece to the part's state, and returns the piece's offset there. A recording that
+ * lacks the piece restores it as zeros. Recordings hold the pieces that have been released, so
+ * their sizes and meanings never change, and all new state has to be added like this.
+ */
+size_t part_add_state(struct part *part, const char *name, size_t size);
 /* The entry for an option that can name an array. */
 const struct named_array *part_array(const struct part_setup *setup, const char *option);
 /* NULL if the option names no array. */

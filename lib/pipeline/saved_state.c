@@ -1,5 +1,7 @@
 #include "lib/pipeline/saved_state.h"
 
+#include <stdio.h>
+
 enum { STATE_REASON, STATE_REJECTED_RUN, STATE_SATURATED_RUN, STATE_PARTS };
 
 size_t saved_state_size(const struct generation *generation)
@@ -47,4 +49,34 @@ struct loop_state saved_state_read(const struct generation *generation, const fl
                                state_count(state[STATE_REJECTED_RUN]),
                                state_count(state[STATE_SATURATED_RUN]),
                                saved_state_is_zeroing(state, saved_state_size(generation))};
+}
+
+/* The piece that holds `offset`, which lies within the part's state, from that state's start. */
+static void find_piece(const struct part *part, size_t offset, struct state_piece *piece)
+{
+    size_t end = part->state_size;
+    for (size_t i = part->added_state_count; i-- > 0; end -= part->added_states[i].size) {
+        const struct added_state *added = &part->added_states[i];
+        if (offset >= end - added->size) {
+            snprintf(piece->name, sizeof piece->name, "%s/%s", part->name, added->name);
+            piece->size = added->size;
+            piece->added = true;
+            return;
+        }
+    }
+    snprintf(piece->name, sizeof piece->name, "%s", part->name);
+    piece->size = end;
+}
+
+bool saved_state_next(const struct generation *generation, struct state_piece *piece)
+{
+    size_t offset = piece->offset + piece->size;
+    *piece = offset == 0 ? (struct state_piece){"loop", .size = STATE_PARTS}
+                         : (struct state_piece){"zeroing", offset, .size = 1};
+    EACH_PART (part, generation) {
+        size_t first = offset_of(generation, part);
+        if (offset >= first && offset < first + part->state_size)
+            find_piece(part, offset - first, piece);
+    }
+    return offset < saved_state_size(generation);
 }

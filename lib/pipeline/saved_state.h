@@ -15,4 +15,13 @@ void saved_state_write(const struct generation *generation, struct loop_state lo
 struct loop_state saved_state_read(const struct generation *generation, const float *state);
 bool saved_state_is_zeroing(const float *state, size_t size);
 
+struct state_piece {
+    char name[2 * SETTINGS_KEY_SIZE]; /* such as "loop", "control" or "control/guard" */
+    size_t offset, size;              /* in floats */
+    bool added;                       /* by part_add_state, so release 0.2.0 did not have it */
+};
+
+/* Visits the pieces in order: for (struct state_piece piece = {0}; saved_state_next(…, &piece);) */
+bool saved_state_next(const struct generation *generation, struct state_piece *piece);
+
 #endif

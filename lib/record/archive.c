@@ -59,7 +59,8 @@ void archive_report(struct archive *archive, struct record_report *report)
     pthread_mutex_unlock(&archive->lock);
 }
 
-/* A full disk may be cleared at any time. A budget moves only with the settings. */
+/* A full disk may be cleared at any time, so writing is tried again soon. A spent budget changes
+ * only with the settings, so then there is no new try. */
 static void stop(struct archive *archive, struct error *err)
 {
     archive->retry_ns = archive->folder.over_budget ? INT64_MAX : clock_now_ns() + RETRY_NS;
@@ -71,7 +72,7 @@ static void stop(struct archive *archive, struct error *err)
     publish(archive, err);
 }
 
-/* What it took of the budget is free again, and the next file begins a new recording. */
+/* The lost folder no longer counts against the budget, and the next file begins a new recording. */
 static void give_up_folder(struct archive *archive)
 {
     struct error err;
@@ -121,7 +122,8 @@ static void take_settings(struct archive *archive, const struct record_settings 
         snprintf(archive->directory, PATH_MAX, "%s", record->directory);
         archive->folder.path[0] = '\0';
     }
-    /* Gains may change many times a second, and each try walks through all the recordings. */
+    /* Gains may change many times a second, and each new try measures all the recordings, so a new
+     * generation does not by itself bring one. */
     if (moves || archive->folder.budget != (uint64_t)record->max_bytes)
         archive->retry_ns = 0;
     else if (archive->folder.over_budget)

@@ -5,7 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
-/* FITS stores a type that it lacks as the one of the other sign, with the top bit flipped. */
+/* FITS lacks some integer types. It stores each as the type of the other signedness, with the top
+ * bit flipped. */
 static const struct {
     char letter;
     bool flipped;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "lib/record/resolved.h"
 #include "lib/util/json.h"
 
 /* A larger array gets a file of its own, which all generations that have it share. */
@@ -14,52 +15,44 @@ struct appended_file {
     char path[PATH_MAX];
     FILE *out;
     uint64_t bytes;
+    bool derived; /* can be made again, so is not worth a wait for the disk */
 };
 
 struct change_log {
     struct folder *folder;
-    struct appended_file lines, values;
+    struct appended_file lines, values, resolved;
     int64_t count;
     struct snapshot *snapshot; /* in force */
-    char *settings;            /* as the last line that has them says, or NULL */
+    char *settings;            /* the text of the last line that has any, or NULL */
     struct array_set logged;
+    json_t *in_force; /* for resolved_line */
 };
 
-struct change_log *change_log_open(struct folder *folder, const char *stem, struct snapshot *first,
-                                   struct error *err)
-{
-    struct change_log *log = calloc(1, sizeof *log);
-    if (!log) {
-        (void)fail_memory(err);
-        return NULL;
-    }
-    log->folder = folder;
-    log->snapshot = snapshot_share(first);
-    snprintf(log->lines.path, PATH_MAX, "%s" CHANGES_LINES, stem);
-    snprintf(log->values.path, PATH_MAX, "%s" CHANGES_VALUES, stem);
-    return log;
-}
-
-static void close_file(struct appended_file *file)
+static void close_file(struct folder *folder, struct appended_file *file, bool kept)
 {
     if (!file->out)
         return;
-    fdatasync(fileno(file->out));
+    if (kept && !file->derived)
+        fdatasync(fileno(file->out));
+    if (!kept && unlink(file->path) == 0)
+        folder->used -= file->bytes;
     fclose(file->out);
 }
 
-void change_log_close(struct change_log *log)
+void change_log_close(struct change_log *log, bool kept)
 {
     if (!log)
         return;
-    close_file(&log->values);
-    close_file(&log->lines);
+    close_file(log->folder, &log->values, kept);
+    close_file(log->folder, &log->resolved, kept);
+    close_file(log->folder, &log->lines, kept);
     snapshot_release(log->snapshot);
+    json_decref(log->in_force);
     free(log->settings);
     free(log);
 }
 
-/* The array in that place, if `next` has another one there; otherwise NULL. */
+/* The array that `next` has in that place, or NULL if the array has not changed. */
 static const struct held_array *new_array(const struct change_log *log, const struct snapshot *next,
                                           size_t place)
 {
@@ -72,7 +65,8 @@ bool change_log_can_take(const struct change_log *log, const struct entry *entry
     const struct snapshot *now = log->snapshot, *next = entry->snapshot;
     if (next == now)
         return true;
-    bool can = next->state_size == now->state_size && strcmp(next->storages, now->storages) == 0 &&
+    bool can = strcmp(next->state_pieces, now->state_pieces) == 0 &&
+               strcmp(next->storages, now->storages) == 0 &&
                next->columns.count == now->columns.count;
     for (size_t i = 0; can && i < now->columns.count; i++)
         can = strcmp(next->columns.items[i].name, now->columns.items[i].name) == 0 &&
@@ -84,16 +78,14 @@ bool change_log_can_take(const struct change_log *log, const struct entry *entry
     return can;
 }
 
-/* It is with the kernel on return, and so ahead of the rows that refer to it. */
+/* The data is with the kernel on return, so it survives a kill if the rows that need it do. */
 static int append(struct folder *folder, struct appended_file *file, const void *data, size_t size,
                   struct error *err)
 {
     if (folder_charge(folder, size, err) < 0)
         return -1;
-    if (!file->out) {
-        unlink(file->path); /* left by a file of frames that could not be written */
+    if (!file->out)
         file->out = fopen(file->path, "wxe");
-    }
     if (!file->out || fwrite(data, 1, size, file->out) != size || fflush(file->out) != 0) {
         folder->used -= size;
         return fail_errno(err, ERROR_RUNTIME, "cannot write %s", file->path);
@@ -146,16 +138,48 @@ static int add_settings(struct change_log *log, json_t *line, const struct snaps
                                                                                : fail_memory(err);
 }
 
-static int add_line(struct change_log *log, const json_t *line, struct error *err)
+static int add_line(struct change_log *log, struct appended_file *file, const json_t *line,
+                    struct error *err)
 {
     char *text = json_dumps(line, 0);
     if (!text)
         return fail_memory(err);
     size_t length = strlen(text);
     text[length] = '\n';
-    int result = append(log->folder, &log->lines, text, length + 1, err);
+    int result = append(log->folder, file, text, length + 1, err);
     free(text);
     return result;
+}
+
+static int add_resolved(struct change_log *log, const char *settings, struct error *err)
+{
+    json_t *line = resolved_line(log->snapshot, settings, &log->in_force, err);
+    int result = line ? add_line(log, &log->resolved, line, err) : -1;
+    json_decref(line);
+    return result;
+}
+
+struct change_log *change_log_open(struct folder *folder, const char *frames_path, const char *stem,
+                                   struct snapshot *first, struct error *err)
+{
+    struct change_log *log = calloc(1, sizeof *log);
+    if (!log) {
+        (void)fail_memory(err);
+        return NULL;
+    }
+    log->folder = folder;
+    log->snapshot = snapshot_share(first);
+    snprintf(log->lines.path, PATH_MAX, "%s" CHANGES_LINES, stem);
+    snprintf(log->values.path, PATH_MAX, "%s" CHANGES_VALUES, stem);
+    resolved_path(frames_path, log->resolved.path);
+    log->resolved.derived = true;
+    char *settings = folder_settings_text(first, NULL, err);
+    int result = settings ? add_resolved(log, settings, err) : -1;
+    free(settings);
+    if (result == 0)
+        return log;
+    change_log_close(log, false);
+    return NULL;
 }
 
 static int fill_line(struct change_log *log, json_t *line, const struct entry *entry,
@@ -171,7 +195,7 @@ static int fill_line(struct change_log *log, json_t *line, const struct entry *e
         return -1;
     snapshot_release(log->snapshot);
     log->snapshot = snapshot_share(next);
-    return 0;
+    return add_resolved(log, log->settings, err);
 }
 
 int64_t change_log_add(struct change_log *log, const struct entry *entry, bool replayable,
@@ -184,7 +208,7 @@ int64_t change_log_add(struct change_log *log, const struct entry *entry, bool r
         json_pack("{s:I, s:I, s:b}", "frame", (json_int_t)entry->fields[FIELD_FRAME], "generation",
                   (json_int_t)entry->snapshot->number, "zeroed", entry->zeroed);
     bool added = (line ? fill_line(log, line, entry, with_state, err) : fail_memory(err)) == 0 &&
-                 add_line(log, line, err) == 0;
+                 add_line(log, &log->lines, line, err) == 0;
     json_decref(line);
     return added ? ++log->count : -1;
 }

@@ -90,6 +90,8 @@ static int take_line(struct changes *changes, json_t *line, struct error *err)
     const char *key, *settings = json_string_value(json_object_get(line, "settings"));
     json_t *place, *state = json_object_get(line, "state");
     changes->zeroed = json_is_true(json_object_get(line, "zeroed"));
+    changes->generation = json_integer_value(json_object_get(line, "generation"));
+    changes->new_generation = json_object_get(line, "arrays");
     array_free(&changes->state);
     if (state && read_values(changes, state, &changes->state, err) < 0)
         return -1;

@@ -17,14 +17,15 @@ struct changes {
     size_t array_count;
 
     /* Of the last line alone. */
-    bool zeroed;
-    struct array state; /* empty if it has none */
+    int64_t generation;
+    bool new_generation, zeroed;
+    struct array state; /* empty if the line has no state */
 
     FILE *lines, *values;
 };
 
 int changes_read_line(struct changes *changes, struct error *err);
-/* Leaves it all zero. */
+/* Leaves `changes` all zero. */
 void changes_close(struct changes *changes);
 
 #endif

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/record/geometry.h"
+#include "lib/record/state_pieces.h"
 #include "lib/stages/released.h"
 
 static_assert(sizeof(struct entry) == offsetof(struct entry, fields) + FIELDS * sizeof(int64_t),
@@ -65,15 +67,21 @@ struct snapshot *snapshot_create(const struct generation *generation, uint64_t n
         .columns.items = calloc(most, sizeof(struct column)),
         .origins = calloc(most, sizeof(struct column_origin)),
         .state_size = saved_state_size(generation),
+        .state_pieces = state_pieces_text(generation),
         .modes = generation->modes,
     };
-    if (!snapshot->settings || !snapshot->columns.items || !snapshot->origins) {
+    if (!snapshot->settings || !snapshot->columns.items || !snapshot->origins ||
+        !snapshot->state_pieces) {
         snapshot_release(snapshot);
         (void)fail_memory(err);
         return NULL;
     }
     add_columns(snapshot, generation);
-    return snapshot;
+    snapshot->geometry = geometry_of(generation, err);
+    if (snapshot->geometry)
+        return snapshot;
+    snapshot_release(snapshot);
+    return NULL;
 }
 
 struct snapshot *snapshot_share(struct snapshot *snapshot)
@@ -87,8 +95,10 @@ void snapshot_release(struct snapshot *snapshot)
     if (!snapshot || --snapshot->references > 0)
         return;
     arrays_release(snapshot->arrays);
+    json_decref(snapshot->geometry);
     free((void *)snapshot->columns.items);
     free(snapshot->origins);
+    free(snapshot->state_pieces);
     settings_free(snapshot->settings);
     free(snapshot);
 }

@@ -2,22 +2,27 @@
 #ifndef LIB_RECORD_ENTRY_H
 #define LIB_RECORD_ENTRY_H
 
+#include <jansson.h>
+
 #include "lib/pipeline/pipeline.h"
 #include "lib/record/format.h"
 
-/* It does not change, and outlives its generation for as long as records refer to it. */
+/* What a recording needs of a generation. A snapshot does not change, and outlives its generation
+ * for as long as entries refer to it. */
 struct snapshot {
-    size_t references; /* one thread at a time shares and releases it */
+    size_t references; /* one thread at a time may share or release */
     uint64_t number;
     struct settings *settings;
     struct arrays *arrays;
+    json_t *geometry;       /* see geometry.h */
     struct columns columns; /* without the cameras' types, which each entry has */
     struct column_origin *origins;
     size_t state_size, modes;
+    char *state_pieces;
     char storages[STORAGES_SIZE]; /* filled in by whoever has the pipeline, before any record */
 };
 
-/* It has the columns that record.stages asks for, of those that the generation gives. */
+/* The snapshot has those of the generation's columns that record.stages asks for. */
 struct snapshot *snapshot_create(const struct generation *generation, uint64_t number,
                                  struct error *err);
 struct snapshot *snapshot_share(struct snapshot *snapshot);
@@ -30,10 +35,10 @@ struct entry {
     struct snapshot *snapshot;
     uint8_t input_types[SENSORS_MAX]; /* each an enum element_type, as the camera gave it */
     bool has_state;
-    bool breaks;            /* it begins a file */
+    bool breaks;            /* this entry begins a file */
     bool jumps;             /* its state does not follow from the record before */
-    bool zeroed;            /* the controller was zeroed since the one before */
-    bool kept;              /* it is for the recording, and not only for a fault's history */
+    bool zeroed;            /* the controller was zeroed since the record before */
+    bool kept;              /* for the recording, and not only for a fault's history */
     enum open_reason fault; /* if not OPEN_NOT, this is no record but says that the loop opened */
     int64_t fields[FIELDS]; /* the rest of the row follows, and then the state before the frame */
 };
@@ -41,7 +46,7 @@ struct entry {
 /* For an entry whose first three members are set. */
 struct columns entry_columns(const struct entry *entry);
 size_t entry_bytes(const struct entry *entry);
-/* NULL if it has none. */
+/* NULL if the entry has no state. */
 float *entry_state(const struct entry *entry);
 
 /*

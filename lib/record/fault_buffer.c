@@ -13,7 +13,8 @@ struct copy {
     struct copy *next;
 };
 
-/* An entry with a state, and those up to the next one that has. They are forgotten together. */
+/* An entry with a state, and the entries without one that follow it. A replay must begin at a
+ * state, so they are forgotten together. */
 struct stretch {
     struct stretch *next;
     struct snapshot *snapshot;

@@ -1,4 +1,4 @@
-/* The last seconds of entries, in memory, for when a fault opens the loop. One thread uses it. */
+/* The last seconds of entries, in memory, for when a fault opens the loop. For one thread. */
 #ifndef LIB_RECORD_FAULT_BUFFER_H
 #define LIB_RECORD_FAULT_BUFFER_H
 
@@ -14,12 +14,12 @@ struct fault_buffer {
 
 /*
  * Copies an entry, and forgets what is not needed to replay the last `seconds`. Returns false if
- * it had to forget more, to stay within a quarter of the host's memory.
+ * more than that had to be forgotten, to stay within a quarter of the host's memory.
  */
 bool fault_buffer_add(struct fault_buffer *buffer, const struct entry *entry, double seconds);
 void fault_buffer_clear(struct fault_buffer *buffer);
 
-/* Writes it all to a new folder within `folder`. */
+/* Writes all the entries to a new folder within `folder`. */
 int fault_buffer_save(const struct fault_buffer *buffer, struct folder *folder,
                       const char *subfolder, enum open_reason fault, struct error *err);
 

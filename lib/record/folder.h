@@ -9,7 +9,7 @@
 /* Start with all zero, and a `path` of your own or from folder_create. */
 struct folder {
     char path[PATH_MAX];
-    uint64_t used, budget; /* bytes; a budget of 0 is none */
+    uint64_t used, budget; /* bytes; a budget of 0 is no limit */
     bool over_budget;      /* a charge was refused */
 };
 
@@ -19,7 +19,7 @@ int folder_check_directory(const char *directory, struct error *err);
 int folder_create(struct folder *folder, const char *directory, const char *loop,
                   struct error *err);
 bool folder_exists(const struct folder *folder);
-/* What all the loop's recordings in `directory` take. */
+/* The bytes of all the loop's recordings in `directory`. */
 uint64_t folder_measure(const char *directory, const char *loop);
 
 /* Adds to what is used, or fails if that would pass the budget. */
@@ -27,7 +27,7 @@ int folder_charge(struct folder *folder, uint64_t bytes, struct error *err);
 
 /*
  * The settings, naming the folder's copy of each array that is not in `elsewhere`, which may be
- * NULL. The caller frees it.
+ * NULL. The caller frees the text.
  */
 char *folder_settings_text(const struct snapshot *snapshot, const struct array_set *elsewhere,
                            struct error *err);

@@ -14,7 +14,7 @@
 #define CHANGES_PREFIX "changes-"
 #define CHANGES_LINES ".jsonl"
 #define CHANGES_VALUES ".f32"
-/* A last column of one byte that is never 0, so that a row whose end was lost can be told. */
+/* A last column of one byte that is never 0, so that a row whose end was lost shows as such. */
 #define WHOLE_COLUMN "WHOLE"
 
 /* The integers that every record has. Times are nanoseconds since 1970. */
@@ -30,13 +30,13 @@ enum field {
     FIELD_REASON,  /* enum open_reason, after the frame */
     FIELD_VERDICT, /* enum verdict */
     FIELD_PRESENT, /* a bit for each released column that holds values; others then hold NaN */
-    FIELD_CHANGE,  /* how many of the file's changes came before it; not in format 1 */
+    FIELD_CHANGE,  /* how many of the file's changes apply; not in format 1 */
     FIELDS
 };
 
 /* A vector that each record has. */
 struct column {
-    char name[VECTOR_NAME_SIZE]; /* in lower case, such as "open_loop"; files have it in upper */
+    char name[VECTOR_NAME_SIZE]; /* in lower case, such as "open_loop"; in upper case in a file */
     struct shape shape;
 };
 

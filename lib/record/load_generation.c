@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/pipeline/frame_guess.h"
+
 struct loading {
     const struct telemetry_file *file;
     const struct settings *recorded;
@@ -68,7 +70,8 @@ static int avoid_stream(const char *key, char **location, void *context)
                       key, *location);
 }
 
-/* The pipeline samples what is named as a stream. */
+/* The pipeline samples only arrays that are named as streams, so an array with a recorded column is
+ * given a stream's name. The replay then feeds it from that column. */
 static int mark_sampled(const char *key, char **location, void *context)
 {
     const struct loading *loading = context;
@@ -84,7 +87,8 @@ static int mark_sampled(const char *key, char **location, void *context)
     return settings_set_text(location, "stream:recorded", loading->err);
 }
 
-/* As if the generation before had had the arrays that changed, so that they are not looked for. */
+/* The arrays of the file's changes have no files of their own. So they are offered to arrays_load
+ * as if the generation before had them, and it shares them instead of reading them. */
 static struct arrays *load_arrays(const struct settings *settings, const struct changes *changes,
                                   const struct arrays *previous, struct error *err)
 {
@@ -103,25 +107,56 @@ static struct arrays *load_arrays(const struct settings *settings, const struct 
     return arrays;
 }
 
+size_t recorded_frames(const struct telemetry_file *file, const struct settings *settings,
+                       const struct arrays *arrays, struct shape frames[SENSORS_MAX])
+{
+    const struct columns *columns = &file->columns;
+    size_t unknown = 0;
+    for (size_t i = 0; i < settings->sensor_count; i++) {
+        char name[VECTOR_NAME_SIZE];
+        name_in_unit(name, settings, settings_input_group(settings, i), "calibrate");
+        int column = i < columns->inputs ? (int)i : columns_find(columns, name);
+        if (column >= 0)
+            frames[i] = columns->items[column].shape;
+        else
+            unknown += !frame_guess(settings, arrays, i, &frames[i]);
+    }
+    return unknown;
+}
+
+/* Without the frames, only the number of modes tells which way round the loop read its matrix. */
+static void choose_layout(struct settings *settings, const struct arrays *arrays, size_t modes)
+{
+    struct multiply_settings *multiply = settings_group(settings, "reconstruct")->values;
+    const struct held_array *matrix = arrays_find(arrays, "reconstruct.matrix")->held;
+    for (enum layout layout = LAYOUT_SLICE_PER_OUTPUT; layout <= LAYOUT_SLICE_PER_INPUT; layout++)
+        if (matrix && multiply->layout == LAYOUT_AUTO &&
+            shape_count(layout_read(matrix->array.shape, layout).outputs) == modes)
+            multiply->layout = layout;
+}
+
 static struct generation *build(struct settings *settings, struct loading *loading,
                                 const struct generation *previous)
 {
     const struct columns *columns = &loading->file->columns;
-    if (columns->inputs != settings->sensor_count) {
+    if (columns->inputs > 0 && columns->inputs != settings->sensor_count) {
         error_format(loading->err, ERROR_INPUT,
                      "%s has frames of %zu sensors, and the settings have %zu", loading->file->path,
                      columns->inputs, settings->sensor_count);
         return NULL;
     }
-    struct shape frames[SENSORS_MAX];
-    for (size_t i = 0; i < columns->inputs; i++)
-        frames[i] = columns->items[i].shape;
     if (settings_each_array(settings, avoid_stream, loading) < 0)
         return NULL;
     struct arrays *arrays = load_arrays(settings, &loading->file->changes,
                                         previous ? previous->arrays : NULL, loading->err);
+    if (!arrays)
+        return NULL;
+    if (columns->inputs == 0)
+        choose_layout(settings, arrays, loading->file->modes);
+    struct shape frames[SENSORS_MAX];
+    recorded_frames(loading->file, settings, arrays, frames);
     struct generation *generation = NULL;
-    if (arrays && settings_each_array(settings, mark_sampled, loading) == 0)
+    if (settings_each_array(settings, mark_sampled, loading) == 0)
         generation = generation_create(settings, arrays, frames, previous, loading->err);
     arrays_release(arrays);
     return generation;

@@ -15,14 +15,15 @@ enum {
     RING_RECORDS_MIN = 8,
     RING_BYTES_MIN = 16 << 20,
     RING_BYTES_MAX = 256 << 20,
-    FAULT_ROOM = 1024, /* of the ring, kept free for word of a fault */
+    FAULT_ROOM = 1024, /* bytes kept free for the entry that reports a fault */
 };
 
-/* How often a state goes along: a fault's files, and those after a full disk, must begin at one. */
+/* How often an entry carries the state. A fault's files, and the first file after a full disk, can
+ * begin only at such an entry. */
 #define STATE_PERIOD_S 0.25
 /*
- * A change begins a file, whose header then tells it all. Changes that come more often than this,
- * after a burst, are kept within the file.
+ * A change normally begins a file, so that the file's header describes all its rows. Changes that
+ * come more often than this, after a burst, are kept within the file.
  */
 #define CHANGE_FILE_PERIOD_NS (10 * NS_PER_S)
 #define CHANGE_FILE_BURST 8
@@ -30,7 +31,7 @@ enum {
 #define WAITING_ARRAY_BYTES_MAX (UINT64_C(4) << 30)
 
 struct recorder {
-    /* The control thread's. It also reads `term` and sets `prepared`, while no adopt is due. */
+    /* For the control thread, which also reads `term`, but only while no adoption is due. */
     struct writer_thread *_Atomic writer_thread;
     struct term *prepared;
 
@@ -42,7 +43,7 @@ struct recorder {
     long in_file;
     int64_t state_due_ns, change_file_due_ns;
     struct entry next; /* the head of the next entry */
-    bool adopted;      /* a generation, since the last entry */
+    bool adopted;      /* a generation has been adopted since the last entry */
     bool closed, overflowed;
     _Atomic uint64_t dropped;
 };
@@ -96,7 +97,7 @@ static int furnish(struct term *term, const struct term *before,
                    const struct generation *generation, uint64_t number, struct error *err)
 {
     const struct record_settings *record = &generation->settings->record;
-    /* A change of gain must not wait for a disk that hangs. */
+    /* Only a new directory is checked, because a change of gain must not wait for a hung disk. */
     if ((!before->snapshot ||
          strcmp(before->snapshot->settings->record.directory, record->directory) != 0) &&
         folder_check_directory(record->directory, err) < 0)
@@ -208,7 +209,8 @@ void recorder_adopt(struct recorder *recorder, const struct pipeline *pipeline)
     recorder->closed = pipeline_open_reason(pipeline) == OPEN_NOT;
     atomic_store(&recorder->term->next, term);
     recorder->term = term;
-    /* A replay can go from one generation to the next, but not through one that had no frame. */
+    /* A replay never sees a generation that had no frame, so the state after two adoptions in a row
+     * has to be recorded. */
     recorder->next.jumps |= recorder->adopted;
     recorder->adopted = true;
     if (term->snapshot)
@@ -264,7 +266,8 @@ static void fill(struct recorder *recorder, struct entry *entry, struct pipeline
         memcpy(entry_state(entry), term->state, term->snapshot->state_size * sizeof(float));
 }
 
-/* After an overflow it waits for half the ring, so that a slow disk gets long runs, not crumbs. */
+/* After an overflow, records are dropped until the ring is half empty. A slow disk then gets a few
+ * long runs of frames instead of many short ones. */
 static bool push(struct recorder *recorder, struct pipeline *pipeline,
                  const struct frame_facts *facts)
 {

@@ -1,7 +1,7 @@
 /*
  * The loop's end of recording. The lead copies each record into a ring and never waits; a thread of
- * the recorder's own does the rest. It does as each generation's `record` group says, and without
- * one it has neither ring nor thread.
+ * the recorder's own does the rest. The recorder follows each generation's `record` group, and has
+ * neither ring nor thread until a generation has that group.
  */
 #ifndef LIB_RECORD_RECORDER_H
 #define LIB_RECORD_RECORDER_H
@@ -17,12 +17,13 @@ struct recorder;
 struct recorder *recorder_create(struct error *err);
 /* Once, when the lead has stopped for good: writes what is left, unless the disk is slow. */
 void recorder_finish(struct recorder *recorder);
-/* After that. Both take NULL. */
+/* After recorder_finish. Both take NULL. */
 void recorder_free(struct recorder *recorder);
 
 /*
- * Makes ready for a generation, the first too, before the lead is given it. This replaces one that
- * was prepared and not adopted. Fails if record.directory cannot be written.
+ * Call this for every generation, the first too, before the lead is given that generation. An
+ * earlier generation that was prepared and not adopted is forgotten. Fails if record.directory
+ * cannot be written.
  */
 int recorder_prepare(struct recorder *recorder, const struct generation *generation,
                      uint64_t number, struct error *err);
@@ -35,12 +36,12 @@ void recorder_report(struct recorder *recorder, struct record_report *report);
 /* The pipeline has just been opened with the prepared generation, or has adopted it. */
 void recorder_adopt(struct recorder *recorder, const struct pipeline *pipeline);
 /*
- * Whenever pipeline_open_reason has changed, or the state has between frames. `zeroed` says that
- * pipeline_zero did it.
+ * Call this whenever pipeline_open_reason has changed, or the state has changed between frames.
+ * `zeroed` says that the command `zero` was the cause.
  */
 void recorder_mark(struct recorder *recorder, const struct pipeline *pipeline, bool zeroed);
 
-/* Before each frame. Returns the `raw` for pipeline_take: NULL unless its pixels are recorded. */
+/* Before each frame. Returns the `raw` for pipeline_take: NULL unless pixels are recorded. */
 void *recorder_expect(struct recorder *recorder, const struct pipeline *pipeline, size_t sensor,
                       enum element_type type);
 

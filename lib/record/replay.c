@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "kernels/cpu/isa.h"
-#include "lib/record/load_generation.h"
 #include "lib/record/replay_output.h"
+#include "lib/record/state_pieces.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/progress.h"
 
@@ -16,7 +16,7 @@ struct replay {
     struct pipeline *pipeline;
     struct replay_output *output; /* or NULL */
     fenv_t loading;     /* the daemon builds generations on a thread that keeps denormals */
-    int64_t generation; /* the number of the one in the pipeline */
+    int64_t generation; /* the number of the pipeline's generation */
     bool follows;       /* the pipeline's state is that after the record before */
     uint64_t next_sequence, unseen;
     bool was_closed; /* in the record before */
@@ -104,26 +104,22 @@ static int check_file(const struct generation *generation, const struct telemetr
     return fits ? 0 : fail_input(err, "%s does not fit %s", file->path, file->settings);
 }
 
-/* Format 1 ends with the controller's state. To the stages after it, zeros mean no history. */
-static bool state_fits(const struct generation *generation, const struct telemetry_record *record)
-{
-    size_t size = saved_state_size(generation);
-    return record->state &&
-           (record->file->version == 1 ? record->state_size <= size : record->state_size == size);
-}
-
+/* Returns 1 if the record's state fits and is now the pipeline's, 0 if it does not fit, or -1. */
 static int restore(struct pipeline *pipeline, const struct telemetry_record *record,
                    struct error *err)
 {
-    float *state = calloc(saved_state_size(pipeline_generation(pipeline)), sizeof *state);
+    const struct generation *generation = pipeline_generation(pipeline);
+    float *state = calloc(saved_state_size(generation), sizeof *state);
     if (!state)
         return fail_memory(err);
-    pipeline_restore(pipeline, memcpy(state, record->state, record->state_size * sizeof *state));
+    bool fits = state_pieces_convert(record, generation, state);
+    if (fits)
+        pipeline_restore(pipeline, state);
     free(state);
-    return 0;
+    return fits;
 }
 
-/* The recorded ramp made a move since the last frame, or all of them. */
+/* Since the last frame, the recorded ramp to zero made either one move or all that were left. */
 static void follow_zero(struct pipeline *pipeline, const struct telemetry_record *record)
 {
     bool arrived = record->file->version == 1 || !record->state ||
@@ -134,7 +130,8 @@ static void follow_zero(struct pipeline *pipeline, const struct telemetry_record
     while (arrived && pipeline_is_zeroing(pipeline));
 }
 
-/* A trial goes on from its own state, and takes the recorded one only where it has none. */
+/* A trial goes on from its own state, and takes the recorded state only at the start or after a
+ * gap. */
 static int set_state(struct replay *replay, const struct telemetry_record *record,
                      struct error *err)
 {
@@ -143,9 +140,10 @@ static int set_state(struct replay *replay, const struct telemetry_record *recor
     bool trial = replay_is_trial(replay->options);
     if (file->every > 1)
         return 0;
-    if (state_fits(generation, record) && !(trial && replay->follows)) {
-        if (restore(replay->pipeline, record, err) < 0)
-            return -1;
+    int restored = trial && replay->follows ? 0 : restore(replay->pipeline, record, err);
+    if (restored < 0)
+        return -1;
+    if (restored) {
         replay->unseen = 0;
         replay->was_closed = pipeline_open_reason(replay->pipeline) == OPEN_NOT;
     } else if (!trial && (record->state || record->row == 0)) {
@@ -157,7 +155,7 @@ static int set_state(struct replay *replay, const struct telemetry_record *recor
     return 0;
 }
 
-/* The loop is opened and closed when the recorded one was. It may also open by itself. */
+/* The loop is opened and closed when the recorded loop was, and may also open by itself. */
 static void follow_steering(struct replay *replay, const struct telemetry_record *record)
 {
     bool closed = record->fields[FIELD_CLOSED];
@@ -278,7 +276,7 @@ static int run_record(struct replay *replay, const struct telemetry_record *reco
     replay->next_sequence =
         (uint64_t)record->fields[FIELD_SEQUENCE] + (uint64_t)record->file->every;
     replay->unseen += (uint64_t)record->fields[FIELD_MISSED];
-    /* To the controller, a frame that a device failed on was one more that it did not see. */
+    /* To the controller, a frame on which a device failed was just another missed frame. */
     if (record->fields[FIELD_VERDICT] != VERDICT_NO_DEVICE)
         return run_frame(replay, record, err);
     replay->unseen++;

@@ -1,17 +1,9 @@
-/* Runs recorded frames through the daemon's own pipeline. It touches no stream. */
+/* Runs recorded frames through the daemon's own pipeline. A replay touches no stream. */
 #ifndef LIB_RECORD_REPLAY_H
 #define LIB_RECORD_REPLAY_H
 
 #include "lib/pipeline/pipeline.h"
-#include "lib/record/telemetry.h"
-
-struct replay_options {
-    const char *settings; /* a file to use in place of the recorded settings, or NULL */
-    char *const *changes; /* such as "control.gain=0.2", on top of either */
-    size_t change_count;
-    const char *device; /* for every multiply; NULL for what the settings say */
-    const char *output; /* a new folder for the result, or NULL */
-};
+#include "lib/record/load_generation.h"
 
 /* One stage, over the frames for which both the recording and the replay have it. */
 struct stage_comparison {
@@ -25,14 +17,14 @@ struct replay_result {
     uint64_t frames, generations, gaps;
     uint64_t unlike;         /* frames with another verdict, or another state of the loop after */
     uint64_t different;      /* those, and frames with another bit in any stage */
-    int64_t first_different; /* its frame number */
-    char recorded_by[CREATOR_SIZE]; /* the release that recorded that frame, or the last one */
+    int64_t first_different; /* the first such frame's number */
+    char recorded_by[CREATOR_SIZE]; /* the release that recorded that frame, or the last frame */
     struct error damage;            /* why the last file ended early; otherwise of no kind */
     size_t stage_count;
     struct stage_comparison stages[PARTS_MAX * GROUP_OUTPUTS_MAX];
 };
 
-/* Whether it computes something else than the loop did, so that differences are to be expected. */
+/* Whether the replay has other settings than the loop had, so that differences are expected. */
 bool replay_is_trial(const struct replay_options *options);
 
 /*

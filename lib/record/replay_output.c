@@ -80,7 +80,8 @@ int replay_output_begin(struct replay_output *output, const struct pipeline *pip
         return -1;
     const struct generation *generation = pipeline_generation(pipeline);
     uint64_t number = (uint64_t)first->fields[FIELD_GENERATION];
-    /* The record that brought the last change is not written if a device failed on it. */
+    /* A record on which a device failed is not written, so a change that came with that record is
+     * carried over to this one. */
     struct entry before = output->entry ? *output->entry : (struct entry){0};
     struct entry head = {
         .snapshot = before.snapshot && before.snapshot->number == number

@@ -16,7 +16,7 @@ void replay_output_close(struct replay_output *output);
 /* Before the frame of `first` runs: begins a file or a change, as that record does. */
 int replay_output_begin(struct replay_output *output, const struct pipeline *pipeline,
                         const struct telemetry_record *first, struct error *err);
-/* After pipeline_complete. `fields` gives those that entry_fill does not. */
+/* After pipeline_complete. `fields` gives the fields that entry_fill does not set. */
 int replay_output_add(struct replay_output *output, struct pipeline *pipeline,
                       const int64_t fields[FIELDS], const void *const *pixels, struct error *err);
 

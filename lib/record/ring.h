@@ -1,4 +1,4 @@
-/* Messages of any size from one real-time thread to one reader. Neither ever waits. */
+/* Messages of any size from one real-time thread to one reader. Neither side ever waits. */
 #ifndef LIB_RECORD_RING_H
 #define LIB_RECORD_RING_H
 
@@ -6,7 +6,7 @@
 
 struct ring;
 
-/* Not for real-time threads. NULL when memory is short. The last to release it frees it. */
+/* Not for real-time threads. NULL when memory is short. The last release frees the ring. */
 struct ring *ring_create(size_t capacity);
 struct ring *ring_share(struct ring *ring);
 void ring_release(struct ring *ring);

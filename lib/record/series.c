@@ -28,14 +28,15 @@ static void close_file(struct series *series)
     charge(series, table_close(series->table), NULL);
     series->files += series->charged > 0;
     series->table = NULL;
-    change_log_close(series->changes);
+    change_log_close(series->changes, series->charged > 0);
     series->changes = NULL;
     series->charged = 0;
 }
 
 static int begin_file(struct series *series, const struct entry *entry, struct error *err)
 {
-    char name[NAME_MAX], settings[PATH_MAX], changes[NAME_MAX], place[PATH_MAX], path[PATH_MAX];
+    char name[NAME_MAX], settings[PATH_MAX], changes[NAME_MAX];
+    char place[PATH_MAX], stem[PATH_MAX], path[PATH_MAX];
     if (folder_save_generation(series->folder, entry->snapshot, name, err) < 0)
         return -1;
     const char *subfolder = series->subfolder;
@@ -43,11 +44,11 @@ static int begin_file(struct series *series, const struct entry *entry, struct e
     snprintf(changes, sizeof changes, CHANGES_PREFIX "%06zu", series->files);
     snprintf(place, sizeof place, "%s/%s%s", series->folder->path, subfolder ? subfolder : "",
              subfolder ? "/" : "");
-    snprintf(path, sizeof path, "%s%s", place, changes);
-    series->changes = change_log_open(series->folder, path, entry->snapshot, err);
+    snprintf(stem, sizeof stem, "%s%s", place, changes);
+    snprintf(path, sizeof path, "%s" TELEMETRY_PREFIX "%06zu.fits", place, series->files);
+    series->changes = change_log_open(series->folder, path, stem, entry->snapshot, err);
     if (!series->changes)
         return -1;
-    snprintf(path, sizeof path, "%s" TELEMETRY_PREFIX "%06zu.fits", place, series->files);
     struct columns columns = entry_columns(entry);
     struct table_header header = {
         .loop = entry->snapshot->settings->name,
@@ -61,6 +62,7 @@ static int begin_file(struct series *series, const struct entry *entry, struct e
         .zeroed = entry->zeroed,
         .state = series->every == 1 ? entry_state(entry) : NULL,
         .state_size = entry->snapshot->state_size,
+        .state_pieces = entry->snapshot->state_pieces,
     };
     if (charge(series, table_first_bytes(&header), err) < 0)
         return -1;

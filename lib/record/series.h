@@ -11,10 +11,10 @@ struct series {
     const char *subfolder, *fault; /* both NULL, or an existing folder and why the loop opened */
     long every;
 
-    /* Good frames: rejected ones are written too, but do not count as processed. */
+    /* These count good frames. Rejected frames are written too, but are not counted. */
     uint64_t recorded, dropped;
     uint64_t unflushed;
-    bool needs_state; /* the last entry was dropped for want of one */
+    bool needs_state; /* the last entry was dropped because it had no state */
 
     struct table *table;
     struct change_log *changes;
@@ -23,18 +23,18 @@ struct series {
 };
 
 /*
- * A file that can be replayed begins with a state. So after a failure, entries are dropped until
- * one has a state. The caller ends the file before an entry that breaks.
+ * A file that can be replayed begins with a state. So after a failure, entries are dropped until an
+ * entry has a state. The caller ends the file before an entry with `breaks` set.
  */
 int series_add(struct series *series, const struct entry *entry, struct error *err);
 int series_flush(struct series *series, struct error *err);
-/* Flushes too. */
+/* Flushes, and then closes the file. */
 int series_end_file(struct series *series, struct error *err);
 
 /* Ends the file, and returns true, if someone has removed it or moved it away. */
 bool series_notice_loss(struct series *series);
 
-/* Counts an entry that is not offered. */
+/* Counts an entry that is dropped before it reaches series_add. */
 void series_drop(struct series *series, const struct entry *entry);
 
 #endif

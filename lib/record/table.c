@@ -48,6 +48,7 @@ static int write_primary(struct fits *fits, const struct table_header *header, s
         {"EVERY", FITS_INTEGER, .integer = header->every, "one frame in this many is kept"},
         {"ZEROED", FITS_LOGICAL, .logical = header->zeroed, "the controller was just zeroed"},
         {"FAULT", FITS_TEXT, .text = header->fault},
+        {"STATE", FITS_TEXT, .text = header->state_pieces},
         {"STORAGE", FITS_TEXT, .text = header->storages},
     };
     if (fits_check(fits, status, err) < 0 ||
@@ -146,7 +147,8 @@ uint64_t table_close(struct table *table)
         return 0;
     table->kept = 0;
     uint64_t bytes = table->written > 0 ? table_bytes(table, 0) : 0;
-    /* So a power cut can damage only the last file of a recording. */
+    /* Each file reaches the disk before the next begins, so a power cut can damage only the last.
+     */
     fdatasync(table->descriptor);
     close(table->descriptor);
     if (table->written == 0)
@@ -242,7 +244,9 @@ uint64_t table_bytes(const struct table *table, size_t more)
 uint64_t table_first_bytes(const struct table_header *header)
 {
     size_t more = header->columns->count - min_size(header->columns->count, RELEASED_COLUMNS);
+    /* A long text goes on over several cards, of which it fills more than half. */
     return HEADER_BLOCKS_MAX * FITS_BLOCK +
+           2 * strlen(header->state_pieces) / FITS_BLOCK * FITS_BLOCK +
            round_up(more * CARDS_PER_COLUMN * FITS_CARD_BYTES, FITS_BLOCK) +
            round_up(header->state_size * sizeof(float), FITS_BLOCK) +
            round_up(row_bytes(header->columns) + 1, FITS_BLOCK);

@@ -42,7 +42,7 @@ struct telemetry {
     struct telemetry_record record;
 
     bool gave_record;
-    bool damaged; /* the failure under way is one that a power cut or a broken copy can cause */
+    bool damaged; /* the failure under way may come from a power cut or a broken copy */
     struct error damage;
 };
 
@@ -55,7 +55,7 @@ static bool is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* 0 if it is not a file of frames. */
+/* 0 if the file is not a file of frames. */
 static long read_version(struct fits *fits)
 {
     long version = 0;
@@ -166,6 +166,7 @@ static void close_file(struct telemetry *telemetry)
     telemetry->row = NULL;
     changes_close(&telemetry->file.changes);
     free(telemetry->file.storages);
+    free(telemetry->file.state_pieces);
     telemetry->file =
         (struct telemetry_file){.path = telemetry->path, .columns.items = telemetry->columns};
     telemetry->next_row = 0;
@@ -186,7 +187,8 @@ static int fail_truncated(struct telemetry *telemetry, struct error *err)
     return fits_check(&telemetry->fits, END_OF_FILE, err);
 }
 
-/* Sizes come from the header, so none is believed that the file is too short to hold. */
+/* Sizes come from the header, which may be damaged, so a size is refused if the file is too short
+ * to hold it. */
 static int check_size(struct telemetry *telemetry, double bytes, struct error *err)
 {
     return bytes >= 0 && bytes <= (double)telemetry->fits.bytes ? 0
@@ -206,7 +208,7 @@ static void read_input_types(struct fits *fits, enum element_type types[SENSORS_
     }
 }
 
-/* False, and the folder alone, if the header lacks that card. */
+/* If the header lacks that card, this returns false and `path` is just the file's folder. */
 static bool read_path(struct telemetry *telemetry, const char *card, char path[PATH_MAX])
 {
     char *name = fits_get_text(&telemetry->fits, card);
@@ -232,10 +234,14 @@ static int read_cards(struct telemetry *telemetry, struct error *err)
     fits_read_key_lng(fits->file, "EVERY", &file->every, NULL, &status);
     fits_read_key_log(fits->file, "ZEROED", &zeroed, NULL, &status);
     telemetry->zeroed = zeroed;
+    long modes = 0;
+    fits_read_key_lng(fits->file, "MODES", &modes, NULL, &(int){0});
+    file->modes = (size_t)modes;
     read_input_types(fits, file->columns.input_types);
     char *creator = fits_get_text(fits, "CREATOR");
     snprintf(file->creator, sizeof file->creator, "%s", creator ? creator : "an unknown program");
     free(creator);
+    file->state_pieces = fits_get_text(fits, "STATE");
     file->storages = fits_get_text(fits, "STORAGE");
     read_path(telemetry, "CHANGES", file->changes.stem);
     if (status == 0 && (!read_path(telemetry, "SETTINGS", file->settings) || file->every < 1))
@@ -300,7 +306,8 @@ static int read_cell(struct fits *fits, int number, struct cell *cell, struct er
     return fits_check(fits, status, err);
 }
 
-/* A column that is not of float32, and is no camera's, is someone else's and is passed over. */
+/* A column that holds neither float32 nor a camera's frames was added by another program or a later
+ * release, and is skipped. */
 static int add_vector(struct telemetry *telemetry, const struct cell *cell, struct error *err)
 {
     struct columns *columns = &telemetry->file.columns;
@@ -370,6 +377,19 @@ static int read_columns(struct telemetry *telemetry, struct error *err)
     return telemetry->row ? 0 : fail_memory(err);
 }
 
+/* Format 1 has no card for the number of modes. */
+static size_t read_modes(struct telemetry *telemetry)
+{
+    static const char *const modal[] = {"reconstruct", "control", "open_loop"};
+    const struct columns *columns = &telemetry->file.columns;
+    for (size_t i = 0; i < COUNT_OF(modal); i++) {
+        int column = columns_find(columns, modal[i]);
+        if (column >= 0)
+            return shape_count(columns->items[column].shape);
+    }
+    return telemetry->file.modes;
+}
+
 static int open_next_file(struct telemetry *telemetry, struct error *err)
 {
     close_file(telemetry);
@@ -381,9 +401,11 @@ static int open_next_file(struct telemetry *telemetry, struct error *err)
         telemetry->damaged = true;
         return -1;
     }
-    if (read_cards(telemetry, err) < 0 || read_state(telemetry, err) < 0)
+    if (read_cards(telemetry, err) < 0 || read_state(telemetry, err) < 0 ||
+        read_columns(telemetry, err) < 0)
         return -1;
-    return read_columns(telemetry, err);
+    telemetry->file.modes = read_modes(telemetry);
+    return 0;
 }
 
 static bool is_all_nan(const float *values, size_t count)
@@ -400,7 +422,8 @@ static bool read_bytes(const struct telemetry *telemetry, size_t row, size_t off
     return pread(telemetry->fits.descriptor, out, bytes, at) == (ssize_t)bytes;
 }
 
-/* Format 1 has no mark at the end of a row. There, zeros in the next row make this one suspect. */
+/* Format 1 has no mark at the end of a row. So if the next row begins with zeros, the zeros may
+ * have begun in this row, which is then taken as damaged. */
 static bool is_whole(const struct telemetry *telemetry)
 {
     const struct telemetry_record *record = &telemetry->record;
@@ -495,6 +518,11 @@ int telemetry_next(struct telemetry *telemetry, const struct telemetry_record **
     progress_clear();
     log_warning("%s", telemetry->damage.text);
     return 0;
+}
+
+void telemetry_skip_file(struct telemetry *telemetry)
+{
+    telemetry->next_row = telemetry->file.rows;
 }
 
 const char *telemetry_damage(const struct telemetry *telemetry)

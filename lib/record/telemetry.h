@@ -18,24 +18,26 @@ struct telemetry_file {
     char creator[CREATOR_SIZE]; /* the release that wrote the file, such as "aortc 0.1.0" */
     char settings[PATH_MAX];    /* the path of its first generation's settings */
     char *storages;             /* for device_pool_fix_storages, or NULL */
+    char *state_pieces;         /* as state_pieces_text gives them, or NULL */
     struct columns columns;
-    long every; /* it holds one frame in this many */
+    long every; /* the file holds one frame in this many */
     size_t rows;
-    /* Up to the record. They are read only along with all the columns. */
+    size_t modes; /* 0 if neither a card nor a column tells */
+    /* The changes up to the present record. They are read only if all columns are wanted. */
     struct changes changes;
 };
 
-/* Lasts until the next is read. */
+/* A record is valid until the next record is read. */
 struct telemetry_record {
     const struct telemetry_file *file;
     size_t row; /* within the file */
     int64_t fields[FIELDS];
     /* As file->columns says. NULL if not asked for, not recorded, or not given by this frame. */
     const void **values;
-    /* A file or a change begins with it. Only then may the rest be set. */
+    /* A file or a change begins with this record. The members below are set only then. */
     bool begins;
-    bool zeroed;        /* the controller was zeroed just before it */
-    const float *state; /* the pipeline's before it, or NULL */
+    bool zeroed;        /* the controller was zeroed just before this record */
+    const float *state; /* the pipeline's state before this record, or NULL */
     size_t state_size;
 };
 
@@ -45,7 +47,7 @@ bool telemetry_is_at(const char *path);
 /*
  * `path` is a recording's folder, a folder that holds just one recording, or one file of frames.
  * Only the columns named in `wanted` are read. That list ends with NULL, and must outlast the
- * reading; without one, all are.
+ * reading; without a list, all columns are read.
  */
 struct telemetry *telemetry_open(const char *path, const char *const *wanted, struct error *err);
 /* Takes NULL. */
@@ -57,13 +59,15 @@ void telemetry_close(struct telemetry *telemetry);
  */
 int telemetry_next(struct telemetry *telemetry, const struct telemetry_record **record,
                    struct error *err);
-/* That warning, or NULL. */
+/* Passes over the rest of the present file, so that the next record is a file's first. */
+void telemetry_skip_file(struct telemetry *telemetry);
+/* The warning about damage, or NULL. */
 const char *telemetry_damage(const struct telemetry *telemetry);
 /* The values of the column with that name, or NULL. `count`, unless NULL, gets their number. */
 const void *telemetry_values(const struct telemetry_record *record, const char *name,
                              size_t *count);
 
-/* Shows how far the reading has come. The caller clears it. */
+/* Shows how far the reading has come. The caller clears the display. */
 void telemetry_show_progress(const struct telemetry *telemetry, const char *label);
 
 #endif

@@ -8,7 +8,8 @@
 #include "base/clock.h"
 #include "lib/util/log.h"
 
-/* The lead makes no system call for us, so we look. Each look ends with the rows in the file. */
+/* The lead must make no system call to wake this thread, so the thread polls the ring. Each poll
+ * ends by flushing the rows to the file. */
 #define POLL_NS (20 * NS_PER_MS)
 #define BUSY_FLUSH_NS (200 * NS_PER_MS)
 #define STOP_NS (400 * NS_PER_MS)
@@ -34,7 +35,7 @@ void term_free(struct term *term)
     free(term);
 }
 
-/* Returns false if it ran out of time before it ran out of the term's entries. */
+/* Returns false if the deadline came before the term's last entry was taken. */
 static bool drain(struct writer_thread *writer_thread, int64_t deadline_ns)
 {
     const struct term *term = writer_thread->term;
@@ -51,7 +52,8 @@ static bool drain(struct writer_thread *writer_thread, int64_t deadline_ns)
 static bool catch_up(struct writer_thread *writer_thread)
 {
     for (int64_t deadline_ns = clock_now_ns() + BUSY_FLUSH_NS;;) {
-        /* Read first: once it is set, all the term's entries are in the ring. */
+        /* `next` is read before draining, because once it is set, all the term's entries are in the
+         * ring. */
         struct term *next = atomic_load(&writer_thread->term->next);
         if (!drain(writer_thread, deadline_ns))
             return false;

@@ -6,17 +6,18 @@
 #include "lib/record/ring.h"
 
 /*
- * The time of one generation. The lead fills its ring, and then sets `next` and lets go of it. The
- * writer_thread follows, and frees it. Terms whose rings are of one size share one.
+ * What recording needs while one generation is in force. The lead fills the term's ring, and at the
+ * next generation sets `next` and never touches the term again. The writer's thread follows, and
+ * frees the term. Successive terms share a ring if they need the same size.
  */
 struct term {
-    struct snapshot *snapshot; /* NULL if it is not recorded, and then so are the three below */
+    struct snapshot *snapshot; /* NULL, like the three below, if nothing is recorded */
     struct ring *ring;
-    float *state;              /* for the lead: as it was before the next frame */
+    float *state;              /* for the lead: the state before the next frame */
     void *pixels[SENSORS_MAX]; /* for the lead: the frames under way */
-    bool drops_all;            /* it should be recorded, but the disk is too far behind */
+    bool drops_all;            /* recording is wanted, but the disk is too far behind */
     size_t array_bytes;        /* of the arrays that the term before did not have */
-    atomic_bool state_wanted;  /* by the writer_thread, and soon */
+    atomic_bool state_wanted;  /* the writer's thread needs an entry with a state */
     struct term *_Atomic next;
 };
 
@@ -27,7 +28,7 @@ struct writer_thread;
 
 /* Takes over `first`, on success. The thread takes no signals. */
 struct writer_thread *writer_thread_start(struct term *first, struct error *err);
-/* Once the lead has stopped. Waits a little for the disk, and then leaves the thread to it. */
+/* Once the lead has stopped. Waits a little for the disk, and then lets the thread finish alone. */
 void writer_thread_stop(struct writer_thread *writer_thread);
 /* After writer_thread_stop. */
 void writer_thread_free(struct writer_thread *writer_thread);

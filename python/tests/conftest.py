@@ -37,16 +37,22 @@ class Bench:
     """A daemon with MATRIX, between the streams "camera", "modes" and "command"."""
 
     def __init__(
-        self, control="gain = 0.5; leak = 0;", record=None, dtype=np.float32, more="", name="ao"
+        self,
+        control="gain = 0.5; leak = 0;",
+        record=None,
+        dtype=np.float32,
+        more="",
+        name="ao",
+        matrix="matrix.fits",
     ):
         self.camera = aortc.Stream.create("camera", MATRIX.shape[1:], dtype)
         self.modes = aortc.Stream.create("modes", (1, 3))
         self.command = aortc.Stream.create("command", (1, 3))
-        self.loop = aortc.Loop(name)
+        self.loop, self.records = aortc.Loop(name), bool(record)
         fits.writeto("matrix.fits", MATRIX)
         Path("ao.cfg").write_text(
             'input = { stream = "camera"; timeout = 600; };\n'
-            'reconstruct = { matrix = "matrix.fits"; devices = ["cpu"]; output = "modes"; };\n'
+            f'reconstruct = {{ matrix = "{matrix}"; devices = ["cpu"]; output = "modes"; }};\n'
             f'control = {{ {control} output = "command"; }};\n'
             + (f'record = {{ directory = "telemetry"; {record} }};\n' if record else "")
             + more
@@ -61,8 +67,17 @@ class Bench:
             raise
         return self
 
+    def _has_written_all(self):
+        status = self.loop.status()
+        return not status["recording"] or status["recorded"] + status["dropped"] >= status["frames"]
+
     def __exit__(self, *_):
-        self.process.terminate()
+        try:
+            # A daemon that is stopped gives a busy disk only a moment.
+            if self.records:
+                wait_until(self._has_written_all)
+        finally:
+            self.process.terminate()
         assert self.process.wait(30) == 0
 
     def step(self, frame):

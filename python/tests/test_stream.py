@@ -1,6 +1,5 @@
 import signal
 import subprocess
-import threading
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from astropy.io import fits
 
 import aortc
 from aortc import Stream
+from aortc._library import TIMEOUT, library
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_axes_are_in_the_order_that_astropy_uses():
     np.testing.assert_array_equal(fits.getdata("s.fits"), frame)
 
 
-def test_wait_gives_the_newest_frame_once():
+def test_wait_gives_the_newest_frame_once(monkeypatch):
     writer, reader = Stream.create("s", (1,)), Stream("s")
     for value in (1, 2, 3):
         count = writer.write([value], atime_ns=10**18 + value)
@@ -36,7 +36,17 @@ def test_wait_gives_the_newest_frame_once():
     assert reader.last == aortc.FrameInfo(count, 0, missed=2, atime_ns=10**18 + 3)
     with pytest.raises(TimeoutError):
         reader.wait(0.01)
-    threading.Timer(0.3, writer.write, [[4]]).start()
+
+    # A long wait is many calls of the library. The frame comes after the first has timed out.
+    call = library().aortc_stream_wait
+
+    def write_after_a_timeout(*arguments):
+        result = call(*arguments)
+        if result == TIMEOUT:
+            writer.write([4])
+        return result
+
+    monkeypatch.setattr(library(), "aortc_stream_wait", write_after_a_timeout)
     assert reader.wait(30) == 4
 
 

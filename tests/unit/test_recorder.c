@@ -16,7 +16,7 @@
 enum disk { DISK_WELL, DISK_HUNG, DISK_FULL, DISK_FATAL };
 static _Atomic enum disk disk;
 
-/* Takes the place of libc's. A full or fatal disk gets half way through the rows. */
+/* Takes the place of libc's pwrite. A full or fatal disk gets half way through the rows. */
 ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
     while (disk == DISK_HUNG)
@@ -90,7 +90,8 @@ static void make_frame(uint64_t frame, enum element_type type, void *pixels)
         ((unsigned char *)pixels)[i] = (unsigned char)random_bits(&random);
 }
 
-/* At 1 kHz, on a clock of its own. The camera overwrites each frame as soon as it is taken. */
+/* Frames come at 1 kHz on the rig's own clock. The camera overwrites each frame as soon as it is
+ * taken. */
 static void run_frames(struct rig *rig, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -187,7 +188,7 @@ static void a_full_disk_stops_it_until_there_is_room(void **state)
     assert_true(report.dropped == 100 && !report.recording);
     assert_contains(rig.failure.text, "No space left");
     disk = DISK_WELL;
-    await((run_frames(&rig, 1), clock_sleep(NS_PER_MS), report_of(&rig).recording));
+    await((run_frames(&rig, 1), report_of(&rig).recording));
     report = settle(&rig, rig.frames);
     rig_close(&rig);
     assert_true(report.recorded > 30);
@@ -206,12 +207,13 @@ static void a_kill_in_mid_write_leaves_a_valid_file(void **state)
         settle(&rig, 30);
         disk = DISK_FATAL;
         run_frames(&rig, 200);
-        clock_sleep(PATIENCE_S * NS_PER_S);
+        alarm(PATIENCE_S);
+        pause(); /* until the writer's thread meets the fatal disk */
         _exit(1);
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
-    assert_true(WIFSIGNALED(status));
+    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
     assert_int_equal(read_recording("t", check_record).rows, 30);
     expect_fitsverify("t/*/*.fits", false);
 }

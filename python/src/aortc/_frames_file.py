@@ -1,4 +1,4 @@
-"""One file of a recording's frames. docs/telemetry.md describes the format."""
+"""One file of a recording's frames. docs/telemetry-format.md describes the format."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _cell(table: Mapping[str, Any], number: int) -> tuple[str, str, tuple[int, .
 
 
 class FramesFile:
-    """Its headers are read at once, and its rows a chunk at a time."""
+    """The file's headers are read at once, and its rows a chunk at a time."""
 
     def __init__(self, path: Path) -> None:
         from astropy.io import fits  # slow to import, and not needed for streams
@@ -82,7 +82,7 @@ class FramesFile:
         self.shapes: dict[str, tuple[int, ...]] = {}
         for number, name in zip(numbers, self._row.names or (), strict=True):
             stored = self._row[name].base
-            # FITS stores a type that it lacks as the one of the other sign, with an offset.
+            # FITS stores an integer type that it lacks with the other signedness and an offset.
             kind = {"i": "u", "u": "i"}[stored.kind] if table.get(f"TZERO{number}") else stored.kind
             if name != "whole":
                 self.types[name] = np.dtype(f"{kind}{stored.itemsize}")
@@ -103,7 +103,7 @@ class FramesFile:
         return self.stored_rows < self._declared_rows
 
     def _chunks(self, first: int, end: int) -> Iterator[tuple[int, NDArray[Any]]]:
-        """Mapped, so that only the pages of the columns in use are read."""
+        """The file is mapped, so that only the pages of the columns in use are read."""
         size = self._row.itemsize
         step = max(_CHUNK_BYTES // size, 1)
         with self._open() as file:
@@ -126,7 +126,7 @@ class FramesFile:
                 out[row - first : row - first + len(chunk)] = values
 
     def fields(self, names: Collection[str], first: int, end: int) -> dict[str, NDArray[np.int64]]:
-        """Some rows of those of the integer columns `names` that it has."""
+        """Some rows of the integer columns `names`, leaving out any that the file lacks."""
         present = [name for name in names if name in (self._row.names or ())]
         columns = {name: np.empty(end - first, np.int64) for name in present}
         self.read(first, end, columns)
@@ -139,7 +139,7 @@ class FramesFile:
 
     @property
     def first_seen(self) -> int:
-        """When its first row was seen, or 0 if that is lost."""
+        """When the file's first row was seen, or 0 if that row is lost."""
         return self._first("seen")
 
     @cached_property
@@ -148,14 +148,12 @@ class FramesFile:
 
     @cached_property
     def generations(self) -> Generations:
-        sizes = [self.shapes[name] for name in ("control", "reconstruct") if name in self.shapes]
-        modes = self.header.get("MODES", math.prod(sizes[0]) if sizes else None)
-        stem = self.path.parent / self.header.get("CHANGES", "changes")
-        return Generations(self.path.parent / self.header["SETTINGS"], stem, modes)
+        folder, changes = self.path.parent, self.header.get("CHANGES", "changes")
+        return Generations(self.path, folder / self.header["SETTINGS"], folder / changes)
 
 
 class GoodRows:
-    """The rows of a file before any damage. It is read a block at a time, however long it is."""
+    """The rows of a file before any damage. They are read in blocks, to bound the memory used."""
 
     def __init__(self, file: FramesFile) -> None:
         self.file = file
@@ -171,13 +169,14 @@ class GoodRows:
         return self.file.generations.count_good_lines()
 
     def _take_block(self) -> bool:
-        """False at damage."""
+        """Check the next block of rows. Returns False if the block is damaged."""
         file, first = self.file, self.count
         rows = min(_BLOCK_ROWS, file.stored_rows - first)
         end = min(first + rows + 1, file.stored_rows)
         columns = file.fields(("seen", "whole", "change"), first, end)
         whole = columns["seen"] != 0
-        # Format 1 has no mark at the end of a row. There, zeros in the next make this one suspect.
+        # Format 1 has no mark at the end of a row. So if the next row begins with zeros, they
+        # may have begun in this row, which is then taken as damaged.
         whole &= columns["whole"] != 0 if "whole" in columns else np.r_[whole[1:], True]
         good = rows if whole[:rows].all() else int(whole.argmin())
         if good < rows:
@@ -192,7 +191,7 @@ class GoodRows:
         return good == rows
 
     def count_before(self, nanoseconds: int) -> int:
-        """How many were seen before that time."""
+        """How many rows were seen before that time."""
         if nanoseconds > self.last_seen:
             return self.count
         block = bisect.bisect_left(self._block_starts, nanoseconds) - 1

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
+import itertools
 import json
 import math
-import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,40 +15,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aortc._library import InputError
-
-_ARRAY_FILE = re.compile(r"[^/]+-[0-9a-f]{16}-\d+x\d+x\d+\.fits")
-_TOKEN = re.compile(r'("(?:\\.|[^"\\])*")|([\w-]+) =|[();]|\btrue\b|\bfalse\b')
-_IN_PYTHON = {"(": "[", ")": "]", ";": ",", "true": "True", "false": "False"}
-
-_ABSENT = "optional:"  # a stream that was not there
-_WHILE_ABSENT = {
-    "control.gain": 1.0,
-    "control.mult": 1.0,
-    "control.limit": 1.0,
-    "control.setpoint": 0.0,
-    "control.sensor_gain": 1.0,
-}
+from aortc._command import run_aortc
+from aortc._library import Error, InputError
 
 
 class DamageError(InputError):
-    """What a power cut or a broken copy can cause."""
+    """Damage of the kind that a power cut or a broken copy can cause."""
 
 
-def _flatten(group: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in group.items():
-        if isinstance(value, dict) and not isinstance(value.get("ranges"), list):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def repeated(runs: Mapping[str, Any]) -> NDArray[np.float64]:
+    """The values that a recording stores as runs of equal ones."""
+    return np.repeat(np.array(runs["values"], float), runs["repeats"])
 
 
-@functools.lru_cache(maxsize=4)
-def _parse(text: str) -> dict[str, Any]:
-    """The daemon prints settings in one plain form, which is nearly a Python literal."""
-    literal = _TOKEN.sub(lambda m: m[1] or (f'"{m[2]}":' if m[2] else _IN_PYTHON[m[0]]), text)
-    values = _flatten(ast.literal_eval(f"{{{literal}}}"), "")
-    return {key: value for key, value in values if value != _ABSENT or key in _WHILE_ABSENT}
+def _json_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The lines before the first that is damaged. A missing file has none."""
+    with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+        yield from map(json.loads, file)
 
 
 def _read_values(path: Path, place: dict[str, Any]) -> NDArray[np.float32]:
@@ -72,29 +54,21 @@ def _read_image(path: Path) -> NDArray[np.float32]:
 class Settings(Mapping[str, Any]):
     """The values of one generation, by keys such as "control.gain". Unset keys are left out.
 
-    An array is read when it is asked for. A value with ranges is given for every element, or
-    as a dictionary of "all" and "ranges" if the recording does not tell how many those are.
+    An array is read when it is asked for. A list or a value with ranges is given for every element.
     """
 
-    def __init__(self, source: Generations, text: str, changed: dict[str, Any]) -> None:
-        self._source, self._changed = source, changed
-        try:
-            self._values = _parse(text)
-        except (SyntaxError, ValueError, TypeError):
-            raise InputError(f"{source.path} is not as the daemon wrote it") from None
+    def __init__(
+        self, source: Generations, resolved: dict[str, Any], changed: dict[str, Any]
+    ) -> None:
+        self.resolved, self._source, self._changed = resolved, source, changed
+        self._values: dict[str, Any] = resolved["settings"]
 
-    def _resolve(self, key: str, value: object) -> object:
-        if value == _ABSENT:
-            return _WHILE_ABSENT[key]
-        if isinstance(value, list) and all(isinstance(v, float) or v == "none" for v in value):
-            return np.array([math.inf if v == "none" else v for v in value])
-        if not isinstance(value, str) or not (key in self._changed or _ARRAY_FILE.fullmatch(value)):
-            return value
+    def _array(self, key: str, name: str) -> NDArray[np.float32]:
         try:
             if key in self._changed:
                 array = _read_values(self._source.values_path, self._changed[key])
             else:
-                array = _read_image(self._source.path.parent / value)
+                array = _read_image(self._source.settings_path.parent / name)
         except (OSError, TypeError) as error:
             raise InputError(f"the recording has lost {key}: {error}") from None
         return array.ravel() if array.size == max(array.shape) else array
@@ -102,17 +76,8 @@ class Settings(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:  # noqa: ANN401
         value = self._values[key]
         if not isinstance(value, dict):
-            return self._resolve(key, value)
-        base = np.ravel(np.asarray(self._resolve(key, value["all"])))
-        base = np.array([math.inf]) if value["all"] == "none" else base
-        modes = base.size if base.size > 1 else None
-        modes = modes or (self._source.modes if key.startswith("control.") else None)
-        if modes is None:
             return value
-        values = np.array(np.broadcast_to(base, modes), float)
-        for first, end, number in value["ranges"]:
-            values[first : None if end == "end" else end] = math.inf if number == "none" else number
-        return values
+        return self._array(key, value["array"]) if "array" in value else repeated(value)
 
     def origin(self, key: str) -> str:
         """Text that is equal for two generations if they have the same value of that key."""
@@ -135,38 +100,52 @@ class Settings(Mapping[str, Any]):
 class Generations:
     """The generation that a file begins with, and those that its changes bring."""
 
-    def __init__(self, path: Path, stem: Path, modes: int | None) -> None:
-        self.path, self.modes = path, modes
-        self.values_path = stem.with_name(stem.name + ".f32")
-        self._lines_path = stem.with_name(stem.name + ".jsonl")
-
-    def _lines(self) -> Iterator[dict[str, Any]]:
-        """Up to the first that is damaged."""
-        with (
-            contextlib.suppress(FileNotFoundError, ValueError),
-            self._lines_path.open("rb") as file,
-        ):
-            yield from map(json.loads, file)
+    def __init__(self, frames_path: Path, settings_path: Path, changes_stem: Path) -> None:
+        self.frames_path, self.settings_path = frames_path, settings_path
+        self.values_path = changes_stem.with_name(changes_stem.name + ".f32")
+        self._changes_path = changes_stem.with_name(changes_stem.name + ".jsonl")
 
     def count_good_lines(self) -> int:
         count = 0
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            for line in self._lines():
+            for line in _json_lines(self._changes_path):
                 for place in [*line.get("arrays", {}).values(), line.get("state")]:
                     if place:
                         _read_values(self.values_path, place)
                 count += 1
         return count
 
-    def each(self, first: int) -> Iterator[tuple[int, Settings]]:
-        """With their numbers, of which the file's rows tell the first."""
+    @functools.cached_property
+    def _lines_from_aortc(self) -> list[str]:
         try:
-            text = self.path.read_text("utf-8", "replace")
-        except OSError as error:
-            raise InputError(f"the recording has lost its settings: {error}") from None
+            status, out, err = run_aortc(["resolve", "--print", "--", str(self.frames_path)])
+        except Error:
+            raise InputError(
+                f"{self.frames_path} has no resolved settings beside it; install aortc here, or "
+                "run 'aortc resolve' once on the recording where aortc is installed"
+            ) from None
+        if status != 0:
+            cause = err.strip().rpartition("\n")[2]
+            raise InputError(f"the recording's settings cannot be read: {cause}")
+        return out.splitlines()
+
+    def _resolved_lines(self) -> Iterator[dict[str, Any]]:
+        """aortc works out the lines that are not stored, as for a recording from before 0.3.0."""
+        number = self.frames_path.name.removeprefix("frames-").partition(".fits")[0]
+        stored = 0
+        for line in _json_lines(self.frames_path.with_name(f"resolved-{number}.jsonl")):
+            stored += 1
+            yield line
+        yield from map(json.loads, self._lines_from_aortc[stored:])
+
+    def each(self) -> Iterator[tuple[int, Settings]]:
+        """The number and the settings of each generation, in order."""
+        later = (line["arrays"] for line in _json_lines(self._changes_path) if "arrays" in line)
+        resolved: dict[str, Any] = {"settings": {}}
         changed: dict[str, Any] = {}
-        yield first, Settings(self, text, changed)
-        for line in self._lines():
-            if "arrays" in line:
-                text, changed = line.get("settings", text), changed | line["arrays"]
-                yield line["generation"], Settings(self, text, changed)
+        new_arrays = itertools.chain([changed], later)
+        for arrays, line in zip(new_arrays, self._resolved_lines(), strict=False):
+            merged = resolved["settings"] | line.get("settings", {})
+            values = {key: value for key, value in merged.items() if value is not None}
+            resolved, changed = resolved | line | {"settings": values}, changed | arrays
+            yield line["generation"], Settings(self, resolved, changed)

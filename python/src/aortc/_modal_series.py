@@ -1,4 +1,4 @@
-"""The disturbance and the residual of each mode over time, as they truly were."""
+"""The disturbance and the residual of each mode over time, corrected for the sensor's gain."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class ModalSeries:
 
     disturbance: Telemetry
     residual: Telemetry
-    sensor_gain: NDArray[np.float64]  # that they assume, for each mode, in the last frame
+    sensor_gain: NDArray[np.float64]  # assumed for each mode in the last frame
 
 
 def _per_mode(telemetry: Telemetry, key: str, default: float) -> NDArray[Any]:
@@ -28,7 +28,7 @@ def _per_mode(telemetry: Telemetry, key: str, default: float) -> NDArray[Any]:
 
 
 def with_settings_if_kept(telemetry: Telemetry) -> Telemetry:
-    """A file of frames that was copied by itself can still be looked at."""
+    """Drop settings that cannot be read, so that a file of frames copied alone still plots."""
     if not len(telemetry["frame"]):
         raise InputError("the telemetry holds no frames")
     try:
@@ -67,7 +67,7 @@ def modal_series(telemetry: Telemetry, sensor_gain: ArrayLike | None = None) -> 
         if "open_loop" in telemetry and "reconstruct" not in telemetry:
             raise InputError('another sensor_gain needs the stage "reconstruct"')
         open_loop = open_loop + measured * (1 / gain - 1 / recorded)
-    # Pseudo-open-loop modes are of the same moments as the residual, so they compare best.
+    # Pseudo-open-loop modes cover the same frames as the residual, so they are preferred.
     disturbance = _rows(telemetry, open_loop, closed=True)
     if not len(disturbance["frame"]):
         disturbance = _rows(telemetry, measured / gain, closed=False)

@@ -65,11 +65,11 @@ class Recording:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._paths = _find_files(path)
-        self._firsts = np.full(len(self._paths), -1)  # until they are read
+        self._firsts = np.full(len(self._paths), -1)  # -1 until that file has been read
         self._latest: tuple[int, GoodRows | None] | None = None
 
     def _first_seen(self, index: int) -> int:
-        """That of the next file, if this one has no good row."""
+        """When a file's first row was seen. For a file with no good row, the next file's time."""
         for later in range(index, len(self._paths)):
             if self._firsts[later] < 0:
                 self._firsts[later] = 0

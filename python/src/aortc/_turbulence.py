@@ -31,7 +31,7 @@ class TurbulenceFit:
 
 
 def _structure_function(distance: Floats, outer_scale: float) -> Floats:
-    """Of the phase, in rad², for an r0 of 1 m."""
+    """The structure function of the phase, in rad², for an r0 of 1 m."""
     from scipy.special import kv
 
     x = 2 * np.pi * np.maximum(distance, 1e-9) / outer_scale
@@ -40,7 +40,7 @@ def _structure_function(distance: Floats, outer_scale: float) -> Floats:
 
 
 def _polynomials(pupil: NDArray[np.bool_], highest: int) -> tuple[Floats, NDArray[np.int_]]:
-    """Orthonormal over the pupil's points, as columns, with the radial order of each."""
+    """Polynomials as columns, orthonormal over the pupil's points, and their radial orders."""
     y, x = (2 * (place - place.min()) / np.ptp(place) - 1 for place in np.nonzero(pupil))
     across, along = (np.polynomial.legendre.legvander(place, highest) for place in (x, y))
     powers = [(order, i) for order in range(highest + 1) for i in range(order + 1)]
@@ -51,7 +51,7 @@ def _polynomials(pupil: NDArray[np.bool_], highest: int) -> tuple[Floats, NDArra
 def _expected_variances(
     shapes: Floats, pupil: NDArray[np.bool_], pitch: float, outer_scales: Floats
 ) -> Floats:
-    """For each outer scale and each shape, of the phase's product with it, for an r0 of 1 m."""
+    """For each outer scale, the variance of the phase's product with each shape, at r0 = 1 m."""
     images = np.zeros((shapes.shape[1], *pupil.shape))
     images[:, pupil] = shapes.T
     size = [2 * side for side in pupil.shape]

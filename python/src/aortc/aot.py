@@ -7,7 +7,6 @@ import math
 import os
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aortc._layout import Mirror, Unit, control_matrix, count_modes, mirrors, sensors
+from aortc._instrument import Mirror, Sensor, control_matrix, count_modes, mirrors, sensors
 from aortc._library import Error, InputError, StrPath
 from aortc._turbulence import REFERENCE_WAVELENGTH
 from aortc.quality import image_quality, instrument_of, mirror_pitch
@@ -40,62 +39,8 @@ def _import_aotpy() -> ModuleType:
 
 
 def _ascii(text: str) -> str:
-    """FITS holds nothing else."""
+    """The text with other characters escaped, because FITS headers hold only ASCII."""
     return text.encode("unicode_escape").decode()
-
-
-@dataclass(frozen=True)
-class _Measurements:
-    """Where a sensor's measurements are in its vector."""
-
-    length: int  # of the vector
-    places: NDArray[np.intp]  # as (dimensions, subapertures)
-    grid: NDArray[np.bool_] | None  # which subapertures or pixels those are
-
-
-def _slopes(sensor: Unit, settings: Mapping[str, Any]) -> _Measurements:
-    key = sensor.keys + "centroid."
-    if key + "corners" in settings:
-        shape: tuple[int, ...] = (np.size(settings[key + "corners"]) // 2,)
-    else:
-        shape = tuple(settings[key + "grid"][::-1])
-    valid = np.reshape(settings.get(key + "valid", np.ones(shape)), shape) != 0
-    places = np.arange(2 * valid.sum())
-    pairs = places.reshape(-1, 2).T if settings.get(key + "order") == "xyxy" else places
-    return _Measurements(len(places), pairs.reshape(2, -1), valid if valid.ndim == 2 else None)
-
-
-def _frame_shape(
-    sensor: Unit, telemetry: Telemetry, settings: Mapping[str, Any]
-) -> tuple[int, ...]:
-    for name in ("input", "calibrate"):
-        if sensor.columns + name in telemetry:
-            return tuple(telemetry[sensor.columns + name].shape[1:])
-    for name in ("mask", "dark", "flat", "reference"):
-        if f"{sensor.keys}calibrate.{name}" in settings:
-            return tuple(settings[f"{sensor.keys}calibrate.{name}"].shape)
-    if sensor.keys:
-        raise InputError(f"the size of {sensor.name} is not known; load {sensor.columns}input")
-    return (settings["reconstruct.matrix"].size // count_modes(telemetry),)
-
-
-def _pixels(sensor: Unit, telemetry: Telemetry, settings: Mapping[str, Any]) -> _Measurements:
-    shape = _frame_shape(sensor, telemetry, settings)
-    kept = np.reshape(settings.get(sensor.keys + "calibrate.mask", np.ones(shape)), shape) != 0
-    return _Measurements(kept.size, np.flatnonzero(kept)[None], kept if kept.ndim == 2 else None)
-
-
-def _split_matrix(matrix: NDArray[Any], parts: list[_Measurements]) -> list[NDArray[Any]]:
-    """For each sensor, as (modes, dimensions, subapertures). It may lack the masked pixels."""
-    whole = matrix.shape[1] == sum(part.length for part in parts)
-    if not whole and matrix.shape[1] != sum(part.places.size for part in parts):
-        raise InputError("the columns of reconstruct.matrix do not add up to the sensors")
-    blocks, first = [], 0
-    for part in parts:
-        ranks = part.places.argsort(axis=None).argsort().reshape(part.places.shape)
-        blocks.append(matrix[:, first + (part.places if whole else ranks)])
-        first += part.length if whole else part.places.size
-    return blocks
 
 
 class _Export:
@@ -130,7 +75,7 @@ class _Export:
             return None
         return np.asarray(self.settings[key])
 
-    def detector(self, sensor: Unit) -> aotpy.Detector:
+    def detector(self, sensor: Sensor) -> aotpy.Detector:
         name, key = sensor.name, sensor.keys + "calibrate."
         pixels, mask = self.telemetry.get(sensor.columns + "input"), self.constant(key + "mask")
         is_held = self.settings.get(sensor.keys + "input.sync") == "latest"
@@ -145,29 +90,21 @@ class _Export:
             frame_rate=None if is_held else self.rate,
         )
 
-    def has_centroid(self, sensor: Unit) -> bool:
-        return any(key.startswith(sensor.keys + "centroid.") for key in self.settings)
-
-    def measurements(self, sensor: Unit) -> _Measurements:
-        if self.has_centroid(sensor):
-            return _slopes(sensor, self.settings)
-        return _pixels(sensor, self.telemetry, self.settings)
-
-    def sensor(self, sensor: Unit, part: _Measurements) -> aotpy.WavefrontSensor:
-        name, stage = sensor.name, "centroid" if self.has_centroid(sensor) else "calibrate"
+    def sensor(self, sensor: Sensor) -> aotpy.WavefrontSensor:
+        name, stage = sensor.name, sensor.stage
         vector = self.telemetry.get(sensor.columns + stage)
-        values = None if vector is None else vector.reshape(len(vector), -1)[:, part.places]
+        values = None if vector is None else vector.reshape(len(vector), -1)[:, sensor.places]
         reference = self.constant(f"{sensor.keys}{stage}.reference")
         if reference is not None:
             scale = self.settings.get(f"{sensor.keys}{stage}.reference_scale", 1)
-            reference = scale * reference.ravel()[part.places]
+            reference = scale * reference.ravel()[sensor.places]
         indices = None
-        if part.grid is not None:
-            indices = np.where(part.grid, part.grid.cumsum().reshape(part.grid.shape) - 1, -1)
+        if sensor.grid.ndim == 2:
+            indices = np.where(sensor.grid, sensor.grid.cumsum().reshape(sensor.grid.shape) - 1, -1)
         common = {
             "uid": name,
             "source": self.aotpy.NaturalGuideStar(uid=f"{name} source"),
-            "n_valid_subapertures": part.places.shape[1],
+            "n_valid_subapertures": sensor.places.shape[1],
             "measurements": self.image(f"{name} measurements", values, self.frame_time),
             "ref_measurements": self.image(f"{name} reference", reference),
             "subaperture_mask": self.image(f"{name} subapertures", indices),
@@ -199,7 +136,7 @@ class _Export:
         )
 
     def filter(self, mirror: Mirror) -> dict[str, Any]:
-        """The integrator, where that is all there is and it does not change."""
+        """The integrator as a time filter, if it is the whole control law and never changes."""
         settings, keeps = self.settings, "control.mult" in self.settings
         memory = self.constant("control.mult" if keeps else "control.leak")
         other_law = {"control.predictor", "control.filter", mirror.keys + "offload.frames"}
@@ -264,11 +201,10 @@ class _Export:
 
     def parts(self) -> dict[str, Any]:
         units = sensors(self.settings)
-        layouts = [self.measurements(unit) for unit in units]
-        made = [self.sensor(unit, layout) for unit, layout in zip(units, layouts, strict=True)]
-        blocks = _split_matrix(control_matrix(self.settings, self.modes), layouts)
+        made, matrix = [self.sensor(unit) for unit in units], control_matrix(self.settings)
+        blocks = [matrix[:, unit.matrix_columns] for unit in units]
         # Without a mirror's modes, the modal command is the mirror's.
-        driven = mirrors(self.settings, self.modes) or [
+        driven = mirrors(self.settings) or [
             Mirror("mirror", "project.", "", 0, np.eye(self.modes, dtype=np.float32))
         ]
         largest = max(driven, key=lambda mirror: mirror.moved.sum())

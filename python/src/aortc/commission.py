@@ -9,7 +9,6 @@ what it reports.
 
 import json
 import os
-import subprocess
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,6 +18,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from aortc._command import run_aortc
 from aortc._library import Error, InputError, StrPath
 
 Source = ArrayLike | StrPath
@@ -54,28 +54,6 @@ def _flags(options: Mapping[str, Any], folder: Path) -> list[str]:
     return flags
 
 
-def _communicate(arguments: Sequence[str], directory: StrPath | None) -> tuple[int, str, str]:
-    environment = None if directory is None else os.environ | {"MILK_SHM_DIR": os.fspath(directory)}
-    try:
-        child = subprocess.Popen(
-            ["aortc", *arguments],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            errors="replace",
-        )
-    except OSError as error:
-        raise Error(f"{error}; install aortc, or put its build folder on the PATH") from None
-    try:
-        out, err = child.communicate()
-    except BaseException:
-        # subprocess.run() would kill it, and a measurement could not put the mirror back.
-        child.terminate()
-        child.communicate()
-        raise
-    return child.returncode, out, err
-
-
 def _run(
     command: Sequence[str],
     operands: Mapping[str, Any],
@@ -87,7 +65,7 @@ def _run(
         folder = Path(name)
         result = folder / "result.npy"
         inputs = [_argument(key, value, folder) for key, value in operands.items()]
-        status, out, err = _communicate(
+        status, out, err = run_aortc(
             [*command, "--json", *_flags(options, folder), "--", *inputs, str(result)], directory
         )
         lines = err.replace(name + os.sep, "").splitlines()

@@ -41,7 +41,7 @@ def _settings_syntax(value: ArrayLike | StrPath | None) -> str:
 
 
 class Loop:
-    """A loop by its name. It holds no connection, so it follows a restart of the daemon.
+    """A loop, by name. A Loop holds no connection, so it survives a restart of the daemon.
 
     Each command returns once it is in effect, or raises the daemon's reason for refusing it.
     """
@@ -157,7 +157,8 @@ class Loop:
         return self._known_keys[key]
 
     def _stream_prefix(self, key: str) -> str:
-        # A stream's name has 79 bytes, and `aortc get --save` knows these by how they end.
+        # A stream's name has at most 79 bytes.
+        # `aortc get --save` recognises these names by their ending.
         stem = f"{self.name[:32]}_{key}"
         if len(encoded := os.fsencode(stem)) > 63:
             stem = f"{key[-54:]}_{zlib.crc32(os.fsencode(self.name) + encoded):08x}"
@@ -174,7 +175,7 @@ class Loop:
                 Stream.remove(old[1], directory=self.directory)
 
     def _send_in_stream(self, key: str, values: NDArray[Any]) -> None:
-        # A new stream each time, so that an array that is refused leaves the one in force whole.
+        # Each call makes a new stream, so that a refused array does not damage the array in force.
         name = self._stream_prefix(key) + secrets.token_hex(4)
         deadline = time.monotonic() + self.timeout
         with Stream.create(name, values.shape, directory=self.directory) as stream:

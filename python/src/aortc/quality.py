@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aortc._layout import count_modes, mirrors
+from aortc._instrument import count_modes, mirrors
 from aortc._library import InputError
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
 from aortc._turbulence import (
@@ -80,7 +80,7 @@ def _extent(points: NDArray[np.bool_]) -> int:
 
 
 def mirror_pitch(moved: NDArray[np.bool_], instrument: Mapping[str, Any]) -> float | None:
-    """Unless it is given, the outermost actuators are taken to be on the pupil's edge."""
+    """Unless the pitch is given, the outermost actuators are taken to be on the pupil's edge."""
     if moved.ndim != 2 or "diameter" not in instrument or moved.sum() < 2:
         return None
     return float(instrument.get("pitch") or instrument["diameter"] / _extent(moved))
@@ -101,10 +101,10 @@ def _optics_of_basis(basis: ArrayLike, modes: int, instrument: Mapping[str, Any]
 
 
 def _optics_of_mirror(telemetry: Telemetry, instrument: Mapping[str, Any]) -> _Optics | str:
-    """Of the mirror with the most actuators; or else what is lacking."""
+    """The optics of the mirror with the most actuators, or a text that says what is lacking."""
     from scipy.ndimage import correlate1d  # slow to import, and not needed for streams
 
-    found = mirrors(telemetry.settings(), count_modes(telemetry))
+    found = mirrors(telemetry.settings())
     mirror = max(found, key=lambda mirror: mirror.moved.sum(), default=None)
     if mirror is None or not mirror.moved.any():
         return "r0 and nm need the modes' shapes: project.modes, or basis="
@@ -156,7 +156,7 @@ def quality_of(
     )
     if isinstance(optics, str):
         return ImageQuality(lacks=(optics,))
-    # Turns the modes into as many orthonormal ones as are independent.
+    # `to_nm` gives the coefficients of an orthonormal basis of the modes' wavefronts.
     squares, vectors = np.linalg.eigh(optics.wavefronts @ optics.wavefronts.T / optics.pupil.sum())
     independent = squares > 1e-8 * squares.max()
     to_nm = 1e9 * vectors[:, independent] * np.sqrt(squares[independent])

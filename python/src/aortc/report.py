@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aortc._layout import Mirror, count_modes, mirrors
+from aortc._instrument import Mirror, mirrors
 from aortc._library import InputError
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
 from aortc.quality import ImageQuality, instrument_of, quality_of
@@ -106,7 +106,7 @@ class _Clock:
         )
 
     def plot(self, axes: Axes, seen: NDArray[Any], values: NDArray[Any], **style: str) -> None:
-        """Rows that `seen` lacks are gaps."""
+        """Frames that are missing from `seen` are drawn as gaps."""
         full = np.full(len(self._seen), np.nan)
         full[np.isin(self._seen, seen)] = values
         axes.set_xlabel("time (s)")
@@ -254,7 +254,7 @@ def plot_report(
     """Latency, spectra, rejection, seeing, Strehl ratio, the mirrors and single modes.
 
     `modes` are those to show singly, by default the one with the largest residual. The other
-    options are as for image_quality(). It needs no display.
+    options are as for image_quality(). No display is needed.
     """
     from matplotlib.figure import Figure  # slow to import, and not needed for streams
 
@@ -264,7 +264,7 @@ def plot_report(
     spectra, quality = spectra_of(series, rate), quality_of(telemetry, series, described, basis)
     chosen, clock = _choose_modes(series, modes), _Clock(telemetry, rate)
     has_modes = {"control", "reconstruct", "open_loop"} & telemetry.keys()
-    shown = mirrors(telemetry.settings(), count_modes(telemetry)) if has_modes else []
+    shown = mirrors(telemetry.settings()) if has_modes else []
 
     rows = 2 + len(shown) + len(chosen)
     figure = Figure(figsize=(15, 3.2 * rows + 0.6), layout="constrained")

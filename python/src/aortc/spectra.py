@@ -21,7 +21,7 @@ _MODES_AT_ONCE = 64
 class Spectra:
     """One-sided power spectral densities, as (frequencies, modes), in mode units squared per Hz.
 
-    Each is None where the telemetry has too few frames for it. What the sensor measured has been
+    Each is None where the telemetry has too few frames. What the sensor measured has been
     divided by `sensor_gain`, which has a value for each mode.
     """
 
@@ -39,13 +39,13 @@ class Spectra:
             return np.asarray(np.sqrt(self.closed_loop.sum(axis=1) / self.open_loop.sum(axis=1)))
 
     def of_mode(self, mode: int) -> Spectra:
-        """Those of one mode alone."""
+        """The spectra of one mode alone."""
         parts = (self.open_loop, self.closed_loop, self.sensor_gain)
         return Spectra(self.hertz, *(None if p is None else p[..., [mode]] for p in parts))
 
 
 def frame_rate(telemetry: Telemetry) -> float:
-    """The camera's, in Hz. It needs two frames."""
+    """The camera's frame rate in Hz, measured from at least two frames."""
     frames, nanoseconds = np.diff(telemetry["frame"]), np.diff(telemetry["seen"])
     return float(1e9 / np.median(nanoseconds[frames > 0] / frames[frames > 0]))
 
@@ -62,7 +62,7 @@ def _welch(modes: Floats, segment: int, rate: float) -> Floats:
             for at in blocks
         ]
     )
-    # The bin at 0 Hz has lost the mean, and that at the Nyquist frequency is half as wide.
+    # The bin at 0 Hz has lost the mean, and the bin at the Nyquist frequency is half as wide.
     return power[1:-1]
 
 

@@ -35,15 +35,15 @@ class FrameInfo:
     origin_count: int
     """Of a loop's output, the number of the input frame that it was made from. Otherwise 0."""
     missed: int
-    """Frames passed over since the one given before."""
+    """How many frames went by unread since the last frame that was given."""
     atime_ns: int
-    """When it was acquired, since 1970 on the writer's clock, or 0."""
+    """When the frame was acquired, since 1970 on the writer's clock, or 0."""
 
 
 class Stream:
     """An open stream. Shapes are in numpy's order, so milk's [x, y] is (y, x).
 
-    One thread at a time may use it. Closing it leaves the stream in place.
+    One thread at a time may use the object. Closing the object leaves the stream in place.
     """
 
     def __init__(self, name: str, *, directory: StrPath | None = None) -> None:
@@ -156,7 +156,7 @@ class Stream:
         return pixels
 
     def wait(self, timeout: float | None = None) -> NDArray[Any]:
-        """A whole copy of the newest frame, once there is one that this object has not given.
+        """A whole copy of the newest frame, as soon as this object has not given that frame yet.
 
         Raises TimeoutError after `timeout` seconds.
         """

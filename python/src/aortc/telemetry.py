@@ -19,28 +19,9 @@ __all__ = ["FORMAT", "DamageWarning", "Settings", "Telemetry"]
 
 Columns = dict[str, NDArray[Any]]
 
-# The settings that the loop reads on every frame if they are streams, and their columns.
-_SAMPLED = {
-    "calibrate.flux": "flux",
-    "calibrate.reference": "reference",
-    "calibrate.reference_offset": "reference_offset",
-    "centroid.reference": "slope_reference",
-    "reconstruct.offset": "mode_offset",
-    "control.setpoint": "setpoint",
-    "project.offset": "mirror_offset",
-}
-
-
-def _sampled_column(key: str) -> str | None:
-    if key.startswith(("sensors.", "mirrors.")):
-        kind, unit, key = key.split(".", 2)
-        column = _SAMPLED.get(key if kind == "sensors" else f"project.{key}")
-        return column and f"{unit.lower()}_{column}"
-    return _SAMPLED.get(key)
-
 
 def _allocate(name: str, parts: list[Part]) -> NDArray[Any]:
-    """A column through all parts. Where one lacks it, it is NaN, or 0 for integers."""
+    """A column for all parts. Where a part lacks the column, it holds NaN, or 0 for integers."""
     files = [part.file for part in parts if name in part.file.types]
     shape, dtype = files[0].shapes[name], np.result_type(*{file.types[name] for file in files})
     if any(file.shapes[name] != shape for file in files):
@@ -89,8 +70,8 @@ class Telemetry(Mapping[str, NDArray[Any]]):
         """Read a recording's folder, a folder that holds one recording, or one file of frames.
 
         `vectors`, such as ["reconstruct"], limits what is read beside the integer columns.
-        `start` and `end` limit it to the frames seen from one up to the other. Each is seconds
-        into the recording, a Unix time, a datetime or its ISO text, in UTC unless it says.
+        `start` and `end` keep the frames seen from `start` up to `end`. Each is seconds
+        into the recording, a Unix time, a datetime or its ISO text, in UTC unless it names a zone.
         """
         recording = Recording(Path(path))
         parts = recording.parts(recording.nanoseconds(start, 0), recording.nanoseconds(end, NEVER))
@@ -138,7 +119,7 @@ class Telemetry(Mapping[str, NDArray[Any]]):
         for file, first, following in zip(self._files, firsts, [*firsts[1:], NEVER], strict=False):
             if not any(first <= number <= following for number in left):
                 continue
-            for number, settings in file.generations.each(first):
+            for number, settings in file.generations.each():
                 if number in left:
                     left.remove(number)
                     yield number, settings
@@ -150,7 +131,7 @@ class Telemetry(Mapping[str, NDArray[Any]]):
     def settings(self, row: int = 0) -> Mapping[str, Any]:
         """What was in force for that row, by keys such as "control.gain". Arrays are numpy's.
 
-        It is empty for telemetry that was not loaded from a recording.
+        The result is empty for telemetry that was not loaded from a recording.
         """
         if not self._files:
             return {}
@@ -159,11 +140,11 @@ class Telemetry(Mapping[str, NDArray[Any]]):
     def setting(self, key: str, default: float | None = None) -> NDArray[Any]:
         """The value of one key for each row, or `default` where it was unset.
 
-        If it never changed, the rows share their memory. A stream that the loop reads on every
-        frame is followed only if its column was recorded and loaded.
+        If the value never changed, the rows share their memory. A stream that the loop reads on
+        every frame is followed only if its column was recorded and loaded.
         """
         rows = len(self["frame"])
-        values, places = self._distinct_values(key, default)
+        values, places, column = self._distinct_values(key, default)
         if all(value is None for value in values):
             raise InputError(f"{key} was not set in these frames")
         try:
@@ -173,7 +154,7 @@ class Telemetry(Mapping[str, NDArray[Any]]):
         result = (
             table[places] if len(table) > 1 else np.broadcast_to(table, (rows, *table[0].shape))
         )
-        sampled = self.get(_sampled_column(key) or "")
+        sampled = self.get(column)
         if sampled is None:
             return result
         sampled = sampled.reshape(result.shape if sampled.size == result.size else (rows, -1))
@@ -183,10 +164,10 @@ class Telemetry(Mapping[str, NDArray[Any]]):
 
     def changes(self, key: str) -> NDArray[np.intp]:
         """The rows in which a key has another value than in the row before."""
-        values, places = self._distinct_values(key, None)
+        values, places, column = self._distinct_values(key, None)
         rows = np.flatnonzero(np.diff(places)) + 1
         rows = rows[[not np.array_equal(values[places[r - 1]], values[places[r]]) for r in rows]]
-        sampled = self.get(_sampled_column(key) or "")
+        sampled = self.get(column)
         if sampled is None:
             return rows
         bits = np.ascontiguousarray(sampled).view(np.uint32).reshape(len(sampled), -1)
@@ -204,20 +185,23 @@ class Telemetry(Mapping[str, NDArray[Any]]):
 
     def _distinct_values(
         self, key: str, default: float | None
-    ) -> tuple[list[Any], NDArray[np.intp]]:
-        """The values that a key had, and for each row the place of its own among them."""
+    ) -> tuple[list[Any], NDArray[np.intp], str]:
+        """The values that a key had, and the place of each row's value among them.
+
+        The text names the column that follows the key if that is a stream, and may be empty.
+        """
         if not self._files or not len(self["frame"]):
-            return [default], np.zeros(len(self["frame"]), np.intp)
+            return [default], np.zeros(len(self["frame"]), np.intp), ""
         numbers, of_row = np.unique(self["generation"], return_inverse=True)
         values: list[Any] = []
-        by_origin, by_number = {}, {}
+        by_origin, by_number, column = {}, {}, ""
         for number, settings in self._generations(numbers.tolist()):
-            origin = settings.origin(key)
+            origin, column = settings.origin(key), settings.resolved["sampled"].get(key, column)
             if origin not in by_origin:
                 by_origin[origin] = len(values)
                 values.append(settings.get(key, default))
             by_number[number] = by_origin[origin]
-        return values, np.array([by_number[number] for number in numbers.tolist()])[of_row]
+        return values, np.array([by_number[number] for number in numbers.tolist()])[of_row], column
 
     @property
     def times(self) -> NDArray[np.datetime64]:
@@ -234,7 +218,7 @@ class Telemetry(Mapping[str, NDArray[Any]]):
         return self._of({name: values[rows] for name, values in self.items()}, self._files)
 
     def join(self, other: Telemetry) -> tuple[Telemetry, Telemetry]:
-        """Both, cut to the frames that they share, as of two loops that read one camera."""
+        """Both recordings, cut to the frames that they share, as when two loops read one camera."""
         for frames in (self["frame"], other["frame"]):
             if len(np.unique(frames)) < len(frames):
                 raise InputError("frame numbers repeat, as after a camera restart; select() a part")

@@ -28,7 +28,7 @@ def _response(sos: Floats, z: complex) -> complex:
 
 
 def _section(resonance: complex, pole: complex, rest_of_loop: complex) -> Floats:
-    """It resonates, passes a constant as it is, and gives the closed loop that pole."""
+    """A section that resonates, passes a constant unchanged, and gives the closed loop `pole`."""
     below = np.array([1, -2 * resonance.real, abs(resonance) ** 2])
     # above = below + (1 − 1/z)·(k0 + k1/z), and 1 + rest_of_loop·above/below = 0 at the pole.
     wanted = -(1 + 1 / rest_of_loop) * (below @ [1, 1 / pole, 1 / pole**2]) / (1 - 1 / pole)
@@ -38,7 +38,7 @@ def _section(resonance: complex, pole: complex, rest_of_loop: complex) -> Floats
 
 
 def _largest_pole(sos: Floats, gain: float, leak: float, delay: float) -> float:
-    """Of the closed loop, from the matrix that takes its state one frame on."""
+    """The closed loop's largest pole, from the matrix that takes its state one frame on."""
     whole, fraction = int(delay), delay % 1
     state = np.eye(whole + 1 + 2 * len(sos))
     commands, memories = state[: whole + 1], state[whole + 1 :]

@@ -171,7 +171,8 @@ static void tries_other_settings_and_notices_a_difference(void **state)
 {
     (void)state;
     record_an_eventful_night();
-    /* A trial carries its own state through every event, so this checks that it follows them. */
+    /* A trial carries its own state through every event, so this checks that a trial follows the
+     * events. */
     json_t *report = expect_json(run_aortc("replay", "t", "control.leak=0.01", "--json"));
     assert_true(json_number_at(report, "different") == 0);
     json_decref(report);
@@ -378,7 +379,7 @@ static void a_removed_recording_is_noticed_and_begun_anew(void **state)
     await_recorded(&bench, 200);
     expect_status(run_program("rm", "-r", "t"), 0);
     await_status(bench.daemon, strstr(status.last_error, "was removed"));
-    /* These fit the budget only if the removed ones no longer count. */
+    /* These frames fit the budget only if the removed files no longer count. */
     daemon_set(bench.daemon, "control.gain", "0.3");
     run_frames(&bench, 190);
     await_recorded(&bench, 390);
@@ -438,7 +439,7 @@ static void replays_in_memory_that_does_not_grow(void **state)
     }
     await_status(daemon, status.recorded == 110);
     daemon_stop(daemon);
-    /* The long one holds 23 MB more. */
+    /* The long recording holds 23 MB more. */
     assert_below(replay_peak_kilobytes("long") - replay_peak_kilobytes("short"), 4000);
 }
 
@@ -466,7 +467,7 @@ static void a_stored_recording_of_format_1_still_replays(void **state)
     assert_int_equal(expect_exact_replay(source_path("tests/data/format-1")), 12);
 }
 
-/* Release 0.2.0 made it: two sensors, three mirrors, channels, a filter and automatic gains. */
+/* Release 0.2.0 recorded two sensors, three mirrors, channels, a filter and automatic gains. */
 static void a_stored_recording_of_format_2_still_replays(void **state)
 {
     (void)state;

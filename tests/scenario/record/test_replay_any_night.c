@@ -13,6 +13,8 @@
 
 enum { SIDE = 8, PIXELS = SIDE * SIDE, MODES = 6, ACTUATORS = 12, PORTS_MAX = 4, STEPS = 120 };
 
+enum { TICK_NS = 300000, TICKS_PER_STEP = 5 };
+
 enum light { LIGHT_GOOD, LIGHT_DIM, LIGHT_NOT_FINITE, LIGHT_PAUSED };
 
 /* The lists end with NULL. */
@@ -25,6 +27,7 @@ struct night {
 
     struct port ports[PORTS_MAX];
     _Atomic enum light light;
+    atomic_int ticks;
     atomic_bool over;
 };
 
@@ -32,7 +35,8 @@ static void *play_cameras(void *argument)
 {
     struct night *night = argument;
     struct random random = {1};
-    for (int tick = 0; !night->over; tick++, clock_sleep(300 * NS_PER_US)) {
+    for (; !night->over; clock_sleep(TICK_NS)) {
+        int tick = night->ticks++;
         enum light light = night->light;
         for (size_t camera = 0; night->cameras[camera] && light != LIGHT_PAUSED; camera++) {
             float frame[PIXELS];
@@ -47,7 +51,7 @@ static void *play_cameras(void *argument)
     return NULL;
 }
 
-/* It may well be refused. */
+/* The daemon may well refuse the request, and that is no failure. */
 static void steer(enum steer_verb verb, const char *key, const char *value)
 {
     free(steer_send(NULL, "ao", &(struct steer_request){verb, key, value, NULL}, PATIENCE_S,
@@ -77,6 +81,13 @@ static void write_stream(const struct night *night, struct random *random)
     port_close(&port);
 }
 
+/* Unless the cameras are paused, each step is followed by frames that it affects. */
+static void let_frames_pass(const struct night *night)
+{
+    int first = night->ticks;
+    await(night->ticks >= first + TICKS_PER_STEP);
+}
+
 static void take_step(struct night *night, struct daemon daemon, struct random *random)
 {
     uint64_t choice = random_below(random, 16);
@@ -92,7 +103,7 @@ static void take_step(struct night *night, struct daemon daemon, struct random *
         steer(STEER_ZERO, NULL, NULL);
     else
         night->light = choice < 14 ? LIGHT_GOOD : 1 + random_below(random, 3);
-    clock_sleep(2 * NS_PER_MS);
+    let_frames_pass(night);
 }
 
 /* Returns the replay's report. */
@@ -119,6 +130,10 @@ static json_t *record_and_replay(struct night *night)
     pthread_join(thread, NULL);
     await_status(daemon, status.recorded == status.frames);
     daemon_stop(daemon);
+
+    /* `resolve` makes of a recording just what the daemon wrote beside it. */
+    const char *script = "cat t/*/resolved-* >stored && \"$0\" resolve --print t | cmp - stored";
+    expect_status(run_program("sh", "-c", script, build_path("aortc")), 0);
 
     /* A trial follows the same events, and what it writes is a true recording too. */
     expect_status(run_aortc("replay", "t", "record.every=1", "--output", "trial"), 0);

@@ -10,7 +10,7 @@ from aortc._library import Error, library
 
 
 def stream_directory() -> Path:
-    """Where milk looks."""
+    """The directory in which milk looks for streams."""
     places = (os.environ.get("MILK_SHM_DIR"), "/milk/shm")
     return Path(next((place for place in places if place and os.path.isdir(place)), "/tmp"))
 

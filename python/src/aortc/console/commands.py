@@ -19,7 +19,7 @@ class Outcome:
 
 
 class Commander:
-    """One loop's commands, in the order given. Opening goes ahead of all, and has the last word."""
+    """One loop's commands, in the order given. `open` jumps the queue and overrides `close`."""
 
     def __init__(self, loop: Loop, outcomes: queue.SimpleQueue[Outcome]) -> None:
         self._loop, self._outcomes = loop, outcomes

@@ -89,7 +89,7 @@ class Controls(QWidget):
         column.addWidget(self.open)
         column.addLayout(row)
         column.addWidget(self._gains)
-        # Last, so that nothing moves under the pointer and a double click cannot answer it.
+        # The question comes last, so nothing moves under the pointer for a double click to hit.
         column.addWidget(self.question)
         column.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._started: float | None = None
@@ -170,7 +170,7 @@ class Controls(QWidget):
         *,
         reverses: bool = False,
     ) -> None:
-        """`before` and `after` are the largest product of loop gain and gain that it affects."""
+        """`before` and `after` are the largest loop gain × gain among the modes set."""
 
         def send() -> None:
             field.echo(value)

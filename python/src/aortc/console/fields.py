@@ -28,7 +28,7 @@ class _Digits(QLineEdit):
 
 
 class NumberField(QWidget):
-    """Enter and the two buttons ask for a value. Leaving the field, or the wheel, never does."""
+    """Enter and the two buttons ask for a value. The wheel or a loss of focus never does."""
 
     asked = Signal(float)
 
@@ -55,7 +55,7 @@ class NumberField(QWidget):
             row.addWidget(widget)
 
     def show_values(self, low: float, high: float) -> None:
-        """What is in force. Values that differ are shown as a range, and cannot be stepped."""
+        """Show the values in force. Values that differ are shown as a range, with no stepping."""
         if time.monotonic() - self._asked_at < _ECHO_SECONDS:
             return
         self._value = float(f"{low:.7g}") if low == high else None

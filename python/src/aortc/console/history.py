@@ -8,7 +8,7 @@ import numpy as np
 from aortc.console.instrument import Floats
 
 SPANS = (120, 1200, 43200)
-"""Seconds. Each is kept in BINS bins."""
+"""The spans of time, in seconds. Each span is kept in BINS bins."""
 BINS = 600
 COLUMNS = ("closed residual", "open residual", "flux", "p50", "p99")
 _P99 = COLUMNS.index("p99")
@@ -26,7 +26,7 @@ def recent_latency(before: dict[str, Any], after: dict[str, Any]) -> tuple[float
 
 
 class History:
-    """Each bin has the mean of its samples, but for p99 the largest. Any thread may call."""
+    """A bin keeps its samples' mean, or for p99 their maximum. Any thread may call the methods."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -20,7 +20,7 @@ class Windows:
     """The subapertures of a Shack-Hartmann sensor that are in use, in the order of its slopes."""
 
     corners: Floats
-    """The x and y of each one's first pixel."""
+    """The x and y of each window's first pixel."""
     size: Floats
     interleaved: bool
 
@@ -56,7 +56,7 @@ class Mirror:
         return np.full(count, -np.inf), np.full(count, np.inf)
 
     def clipped(self, shape: NDArray[Any]) -> NDArray[np.bool_]:
-        """Which actuators are at a limit. One whose limits are equal is switched off, not cut."""
+        """Which actuators are at a limit, apart from those switched off by equal limits."""
         low, high = self.limits(shape.size)
         values = shape.ravel()
         return np.asarray(((values <= low) | (values >= high)) & (low < high)).reshape(shape.shape)
@@ -70,7 +70,7 @@ class Control:
     sensor_gain: Floats
     delay: float | None
     is_integrator: bool
-    """It has no predictor, filter or automatic gains, so its rejection follows from the above."""
+    """No predictor, filter or automatic gains, so the fields above determine the rejection."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Instrument:
     sensors: tuple[Sensor, ...]
     mirrors: tuple[Mirror, ...]
     modes: str | None
-    """Like the next two, the name of a stream."""
+    """This field and the next two are the names of streams."""
     open_loop: str | None
     gains_in_force: str | None
     control: Control | None
@@ -95,7 +95,7 @@ class Instrument:
 
 
 def expand(value: Setting, count: int, key: str, array_of: ArrayOfKey, unset: float) -> Floats:
-    """A per-mode or per-actuator setting, as the daemon's float32. With no `count`, as it is."""
+    """A per-mode or per-actuator setting, in float32. It is expanded only with a `count`."""
     ranges = value["ranges"] if isinstance(value, dict) else []
     whole = value["all"] if isinstance(value, dict) else value
     if isinstance(whole, str):

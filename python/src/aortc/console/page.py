@@ -18,7 +18,7 @@ _STREAMS_AT_FULL_RATE = 8
 
 
 def outline(instrument: Instrument) -> tuple[object, ...]:
-    """What a page is built for. If it changes, the loop needs a new page."""
+    """What a page is built for. If the outline changes, the loop needs a new page."""
     names = [each.name for each in instrument.sensors] + [each.name for each in instrument.mirrors]
     return (*instrument.streams(), *names, *(each.windows is None for each in instrument.sensors))
 
@@ -41,7 +41,7 @@ class Page(QSplitter):
         names = set(filter(None, instrument.streams()))
         slower = max(len(names) / _STREAMS_AT_FULL_RATE, 1)
         fast = (instrument.modes, instrument.open_loop)
-        # A little faster than the window, so that it finds a new frame every time.
+        # Streams are read a little faster than the window draws, so every drawing is new.
         self._streams = {
             name: StreamWatcher(
                 name, directory, 0.9 * TICK_SECONDS * (1 if name in fast else slower)

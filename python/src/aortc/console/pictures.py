@@ -39,7 +39,7 @@ def _as_image(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _round_down(value: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
+    """Round down to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))
     return max((step for step in (2, 5) if step * power <= value), default=1) * power
 
@@ -167,7 +167,7 @@ class SensorTile(Tile):
         if self._frames % 5 == 0:
             finite = values[np.isfinite(values)].astype(np.float32)
             if finite.size:
-                # A hot pixel does not set the scale, and a loss of light shows before it adapts.
+                # The scale ignores hot pixels, and adapts slowly so that a loss of light shows.
                 low, high = map(float, np.percentile(finite, (1, 99.9)))
                 self._levels = (low, max(high, high + 0.9 * (self._levels[1] - high)))
                 height, width = values.shape
@@ -216,7 +216,7 @@ class MirrorTile(Tile):
     def refresh(self, instrument: Instrument, picture_of: PictureOf, closed: bool) -> None:
         mirror = instrument.mirrors[self._place]
         picture = picture_of(mirror.stream)
-        # A mirror that nothing moves is still as it is shown.
+        # A mirror holds its shape, so an old picture of it is not stale.
         still = picture.staleness()
         self.set_stale(still if closed and not mirror.slow else picture.problem)
         self.holding.setVisible(bool(still) and not closed)

@@ -29,7 +29,7 @@ def _log(values: Floats) -> Floats:
 
 
 class Axis(pg.AxisItem):
-    """Few ticks with short labels. A logarithmic one is given the logarithms of its values."""
+    """Few ticks with short labels. A logarithmic axis is given logarithms as its values."""
 
     def __init__(self, side: str, *, log: bool = False, whole: bool = False) -> None:
         super().__init__(side, pen=theme.LINE, textPen=theme.DIM, tickPen=theme.DIM)
@@ -43,7 +43,7 @@ class Axis(pg.AxisItem):
             self.setWidth(_AXIS_WIDTH)
 
     def boundingRect(self) -> QRectF:
-        """With room for the labels at its very ends."""
+        """Leaves room for the labels at the very ends of the axis."""
         return QRectF(super().boundingRect()).adjusted(-24, -8, 24, 8)
 
     def tickValues(self, low: float, high: float, size: float) -> list[tuple[float, list[float]]]:
@@ -75,7 +75,7 @@ def _tick_text(number: float, *, exact: bool) -> str:
 
 
 class Plot(pg.PlotItem):
-    """Its vertical range moves only when the data call for it, so that it is calm to watch."""
+    """A plot whose vertical range moves only when the data call for it, to be calm to watch."""
 
     def __init__(
         self, *, log_x: bool = False, log_y: bool = False, whole_x: bool = False, bare: bool = False
@@ -98,7 +98,7 @@ class Plot(pg.PlotItem):
         return item
 
     def fit(self, *curves: Floats | None, decades: float = 8) -> None:
-        """A linear range includes zero. A logarithmic one has at most so many decades."""
+        """A linear range includes zero. A logarithmic range has at most so many decades."""
         values = np.concatenate([[], *(curve for curve in curves if curve is not None)])
         values = values[np.isfinite(values)]
         if not values.size:
@@ -125,7 +125,7 @@ def _view(plot: Plot) -> pg.GraphicsView:
 
 
 class RunningRms:
-    """Of each mode, over the frames that the console has looked at lately."""
+    """The rms of each mode, over the frames that the console has looked at lately."""
 
     def __init__(self) -> None:
         self._squares = np.empty(0)
@@ -202,7 +202,7 @@ class ModesPanel(Panel):
             cursor.setValue(mode)
 
     def refresh(self, modes: Picture | None, open_loop: Picture | None, closed: bool) -> None:
-        """Without a pseudo-open loop, the disturbance is that of when the loop was last open."""
+        """Without a pseudo-open loop, the disturbance shown is from the last open period."""
         if modes is None:
             self.set_veil("Set reconstruct.output to see the modes")
             return

@@ -1,8 +1,8 @@
 """Collects every frame of the modes, for spectra, without a semaphore.
 
 That takes a few looks at the stream in each frame, which a thread cannot keep up while the window
-holds Python's lock. So it is a process: it reads a request as a line of JSON, pickles two series
-and their frame rate in reply, and ends when its input does.
+holds Python's lock. So the sampler is a process: it reads a request as a line of JSON, pickles
+two series and their frame rate in reply, and ends when its input does.
 """
 
 import contextlib
@@ -69,7 +69,7 @@ class Ring:
         return self._numbers[rows], self._values[rows, mode]
 
     def rate(self) -> float | None:
-        """Of these very frames. A median, so that a pause of the camera does not shift a peak."""
+        """The rate of the frames held, as a median, so that a camera's pause shifts no peak."""
         if self._end - self._first <= _FRAMES_FOR_RATE:
             return None
         rows = np.arange(self._first, self._end, _FRAMES_FOR_RATE) % len(self._numbers)

@@ -132,7 +132,7 @@ class Line(Text):
 
 
 class Button(QPushButton):
-    """It takes no focus, so that a stray Space or Enter cannot press it."""
+    """A button that takes no focus, so that a stray Space or Enter cannot press it."""
 
     def __init__(self, text: str, style: str = "") -> None:
         super().__init__(text)
@@ -141,7 +141,7 @@ class Button(QPushButton):
 
 
 class Panel(QFrame):
-    """A titled box around a view, which it can veil with the reason why it is not to be trusted."""
+    """A titled box around a view, with a veil that can say why the view is out of date."""
 
     def __init__(self, title: str, view: QWidget) -> None:
         super().__init__()

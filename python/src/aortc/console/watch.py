@@ -1,6 +1,6 @@
 """Threads that keep the newest of what the console shows, so that its window never waits.
 
-Each replaces its public attributes whole, and the window reads them whenever it draws.
+Each watcher replaces its public attributes whole, and the window reads them whenever it draws.
 """
 
 from __future__ import annotations
@@ -124,7 +124,7 @@ class LoopWatcher:
             poller.stop()
 
     def is_live(self) -> bool:
-        """Whether `status` says what is so now."""
+        """Whether `status` is up to date."""
         fresh = time.monotonic() - self._updated_at < _SILENT_SECONDS
         return fresh and self.status is not None and self.status["state"] != "stopped"
 
@@ -211,7 +211,7 @@ class LoopWatcher:
 
 
 class DirectoryWatcher:
-    """The loops of a stream directory. One that was seen running stays until the console ends."""
+    """The loops of a stream directory. A loop that was seen running is never dropped."""
 
     def __init__(self, directory: Path, events: Events) -> None:
         self.loops: dict[str, LoopWatcher] = {}
@@ -262,7 +262,7 @@ class Picture:
     problem: str = ""
 
     def staleness(self) -> str:
-        """Why this is not what is happening now, or nothing."""
+        """Why the picture is out of date, or nothing if it is current."""
         if self.problem or self.changed_at is None:
             return self.problem or "no new frame"
         age = time.monotonic() - self.changed_at

@@ -116,7 +116,7 @@ class Window(QWidget):
         self._refresh_summary()
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        """Leaves every loop as it is."""
+        """Closing the window leaves every loop as it is."""
         self._timer.stop()
         self._watcher.stop()
         self._drop_page()
