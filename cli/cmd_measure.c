@@ -5,6 +5,7 @@
 #include "cli/loop_operand.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/json.h"
+#include "tools/measure/measure.h"
 #include "tools/measure/running_loop.h"
 #include "tools/measure/sensor_gain.h"
 

@@ -4,6 +4,7 @@
 #include "lib/device/cuda.h"
 #include "lib/util/json.h"
 #include "tools/mi/input.h"
+#include "tools/mi/mi.h"
 
 struct options {
     const char *x, *y, *x_stage, *y_stage, *device;

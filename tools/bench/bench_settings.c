@@ -9,7 +9,6 @@
 #include "lib/pipeline/arrays.h"
 #include "lib/stages/calibrate.h"
 #include "lib/util/random.h"
-#include "tools/bench/workload.h"
 
 struct making {
     struct settings *settings;

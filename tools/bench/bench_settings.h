@@ -2,8 +2,9 @@
 #ifndef TOOLS_BENCH_BENCH_SETTINGS_H
 #define TOOLS_BENCH_BENCH_SETTINGS_H
 
+#include "lib/settings/settings.h"
 #include "shm/stream.h"
-#include "tools/bench/bench.h"
+#include "tools/bench/request.h"
 
 /* Makes the folder, which is on tmpfs if there is room. */
 int bench_settings_make_folder(const struct bench_request *request, char folder[PATH_MAX],

@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "tools/bench/bench.h"
+#include "tools/bench/report.h"
 
 /*
  * Returns the daemon's pid, or -1. The daemon is then ready, and each loop that has a controller is

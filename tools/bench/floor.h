@@ -3,8 +3,8 @@
 #define TOOLS_BENCH_FLOOR_H
 
 #include "lib/pipeline/pipeline.h"
-#include "tools/bench/bench.h"
 #include "tools/bench/cpu_assignment.h"
+#include "tools/bench/report.h"
 
 /* `card` is -1 for a loop on the CPU. `precisions` is the set for which to time our own product. */
 int floor_measure(const struct device_pool *pool, size_t multiplies, int card, unsigned precisions,

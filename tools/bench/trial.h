@@ -3,6 +3,7 @@
 #define TOOLS_BENCH_TRIAL_H
 
 #include "tools/bench/cpu_assignment.h"
+#include "tools/bench/report.h"
 #include "tools/bench/workload.h"
 
 /*

@@ -6,15 +6,13 @@
 
 #include "lib/pipeline/generation.h"
 #include "shm/slice_map.h"
-#include "tools/bench/bench.h"
+#include "tools/bench/request.h"
 
 /*
  * How many frames are played in turn. The number is prime, so that a stale frame from a ring or a
  * pair of slots does not pass for the right one.
  */
 enum { WORKLOAD_FRAMES = 7 };
-
-#define WORKLOAD_LOOP "bench"
 
 struct camera {
     struct stream *stream;

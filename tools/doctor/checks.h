@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdio.h>
 
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/findings.h"
 
 #define CPU_FOLDER "/sys/devices/system/cpu"
 

@@ -4,7 +4,7 @@
 
 #include "lib/settings/settings.h"
 #include "lib/steer/message.h"
-#include "tools/measure/measure.h"
+#include "tools/measure/measurement.h"
 
 /* How long a loop may take to answer. */
 enum { RUNNING_LOOP_SECONDS = 30 };

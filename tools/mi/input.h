@@ -2,7 +2,7 @@
 #ifndef TOOLS_MI_INPUT_H
 #define TOOLS_MI_INPUT_H
 
-#include "tools/mi/mi.h"
+#include "tools/mi/request.h"
 
 struct mi_selection {
     const char *variables[2]; /* of X and of Y, such as "0,1,4:8" */

@@ -2,7 +2,7 @@
 #ifndef TOOLS_MI_PREPARE_H
 #define TOOLS_MI_PREPARE_H
 
-#include "tools/mi/mi.h"
+#include "tools/mi/request.h"
 
 /* As in struct ksg_problem. */
 struct mi_points {

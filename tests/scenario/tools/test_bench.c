@@ -5,6 +5,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/split_cases.h"
 #include "tests/support/workers.h"
+#include "tools/bench/report.h"
 #include "tools/bench/workload.h"
 
 static void bench_reports_each_trial_beside_the_baseline(void **state)
