@@ -25,7 +25,7 @@ struct daemon {
     atomic_size_t serving;
     struct member members[LOOPS_MAX];
     struct loop_demand demands[LOOPS_MAX];
-    struct allotment allotments[LOOPS_MAX];
+    struct division *division;
 };
 
 #define EACH_MEMBER(each)                                                                    \
@@ -98,8 +98,6 @@ static int check_outputs_apart(const struct generation *a, const struct generati
 
 static int divide(struct daemon *daemon, struct error *err)
 {
-    if (daemon->count == 1)
-        return 0;
     for (size_t i = 0; i < daemon->count; i++) {
         const struct generation *generation = supervisor_first(daemon->members[i].supervisor);
         for (size_t j = 0; j < i; j++)
@@ -108,10 +106,11 @@ static int divide(struct daemon *daemon, struct error *err)
                 return -1;
         jobs_demand(generation, &daemon->demands[i]);
     }
-    if (divide_devices(daemon->demands, daemon->count, daemon->allotments, err) < 0)
+    daemon->division = division_create(daemon->demands, daemon->count, err);
+    if (!daemon->division)
         return -1;
     for (size_t i = 0; i < daemon->count; i++)
-        supervisor_confine(daemon->members[i].supervisor, &daemon->allotments[i]);
+        supervisor_join(daemon->members[i].supervisor, daemon->division, i);
     return 0;
 }
 
@@ -129,6 +128,7 @@ static void free_daemon(struct daemon *daemon, const struct error *why)
     EACH_MEMBER (member)
         stop_member(member, why);
     log_as_loop(NULL);
+    division_release(daemon->division);
     free(daemon);
 }
 
@@ -158,7 +158,7 @@ static int start(struct daemon *daemon, const char *const *paths, size_t count, 
         take_step(daemon, supervisor_load, err) < 0 || divide(daemon, err) < 0 ||
         take_step(daemon, supervisor_open, err) < 0 || take_step(daemon, supervisor_start, err) < 0)
         return -1;
-    /* Not sooner: the plan counts the processors that this thread may use. */
+    /* This comes after the division, which counts the processors that this thread may use. */
     EACH_MEMBER (member)
         affinity_avoid_all(settings_of(member)->realtime.cpus.items,
                            settings_of(member)->realtime.cpus.count);
@@ -184,7 +184,7 @@ static void *serve(void *argument)
     return NULL;
 }
 
-/* Fails with the error of the last loop to stop, unless a signal stopped that. */
+/* Fails with the error of the last loop to stop, unless a signal stopped that loop. */
 static int serve_all(struct daemon *daemon, struct error *err)
 {
     atomic_store(&daemon->serving, daemon->count);

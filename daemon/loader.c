@@ -130,10 +130,9 @@ static void *run(void *argument)
     struct change *change = argument;
     pthread_setname_np(pthread_self(), "aortc-change");
     struct error err = {0};
-    int result = change->cause == CHANGE_DEVICE
-                     ? device_pool_recover(pipeline_pool(change->pipeline), &err)
-                 : change->cause == CHANGE_RETURN
-                     ? device_pool_take_back(pipeline_pool(change->pipeline), &err)
+    int result = change->cause == CHANGE_PLAN
+                     ? device_pool_change(pipeline_pool(change->pipeline),
+                                          !loop_is_closed(change->loop), &err)
                      : load(change, &err);
     change->failure = result < 0 ? err : (struct error){0};
     eventfd_write(change->done_descriptor, 1);

@@ -15,8 +15,7 @@ enum change_cause {
     CHANGE_SET,
     CHANGE_RELOAD,
     CHANGE_STREAM,
-    CHANGE_DEVICE,
-    CHANGE_RETURN
+    CHANGE_PLAN /* a device is lost, or a worker is back */
 };
 
 struct change {

@@ -36,7 +36,8 @@ struct reload {
     struct array_set when_open; /* those of them that wait for the loop to open */
     bool streams_first;
     unsigned signals_taken; /* of service_reloads_requested */
-    int64_t device_retry_ns, return_retry_ns;
+    bool recovering;        /* the last change of plan was for a loss, and not for a return */
+    int64_t plan_retry_ns;
 };
 
 struct reload *reload_create(const char *path, const struct settings *settings, struct error *err)
@@ -212,17 +213,17 @@ static void conclude_recovery(struct reload *reload, const struct error *failure
     struct error report = *failure;
     error_format_prefix(&report, "cannot move a lost device's rows");
     monitor_obstacle(reload->monitor, OBSTACLE_DEVICE, &report);
-    reload->device_retry_ns = clock_now_ns() + NS_PER_S;
 }
 
-static void conclude_return(struct reload *reload, const struct error *failure)
+static void conclude_plan(struct reload *reload, const struct error *failure)
 {
-    if (failure) {
+    reload->plan_retry_ns = failure ? clock_now_ns() + NS_PER_S : 0;
+    if (reload->recovering)
+        conclude_recovery(reload, failure);
+    else if (failure)
         log_warning("cannot take a worker back yet: %s", failure->text);
-        reload->return_retry_ns = clock_now_ns() + NS_PER_S;
-    } else {
+    else
         log_notice("took a worker back");
-    }
 }
 
 /* `failure` is NULL on success. */
@@ -231,10 +232,8 @@ static void conclude(struct reload *reload, const struct error *failure)
     struct change *change = &reload->change;
     if (change->sender >= 0)
         close(change->sender);
-    if (change->cause == CHANGE_DEVICE)
-        conclude_recovery(reload, failure);
-    else if (change->cause == CHANGE_RETURN)
-        conclude_return(reload, failure);
+    if (change->cause == CHANGE_PLAN)
+        conclude_plan(reload, failure);
     else if (failure)
         refuse_change(reload, failure);
     else if (!change->needless)
@@ -347,21 +346,24 @@ static void follow_streams(struct reload *reload)
         begin(reload, CHANGE_STREAM, NULL, &updated);
 }
 
+static bool begin_plan_if_due(struct reload *reload)
+{
+    const struct device_pool *pool = pipeline_pool(reload->pipeline);
+    if (!device_pool_wants_change(pool, !loop_is_closed(reload->loop)))
+        return false;
+    bool lost = device_pool_needs_recovery(pool);
+    /* Frames fail after a loss, so a loss does not wait because a return has failed. */
+    if (clock_now_ns() < reload->plan_retry_ns && (!lost || reload->recovering))
+        return false;
+    reload->recovering = lost;
+    begin(reload, CHANGE_PLAN, NULL, NULL);
+    return true;
+}
+
 void reload_start_next(struct reload *reload)
 {
-    if (reload_is_busy(reload))
+    if (reload_is_busy(reload) || begin_plan_if_due(reload))
         return;
-    if (device_pool_needs_recovery(pipeline_pool(reload->pipeline)) &&
-        clock_now_ns() >= reload->device_retry_ns) {
-        begin(reload, CHANGE_DEVICE, NULL, NULL);
-        return;
-    }
-    /* A return that would stop the frames waits until the loop is open. */
-    if (device_pool_can_take_back(pipeline_pool(reload->pipeline), !loop_is_closed(reload->loop)) &&
-        clock_now_ns() >= reload->return_retry_ns) {
-        begin(reload, CHANGE_RETURN, NULL, NULL);
-        return;
-    }
     /* Commands and streams take turns, so that neither can starve the other. */
     reload->streams_first = !reload->streams_first;
     if (reload->streams_first)

@@ -15,8 +15,9 @@ enum { TURN_MS = 20 };
 
 struct supervisor {
     const char *path;
-    const struct allotment *allotment; /* NULL: the whole host */
-    struct settings *settings;         /* as at the start, for the keys that need a restart */
+    struct division *division;
+    size_t place;              /* among the loops of the division */
+    struct settings *settings; /* as at the start, for the keys that need a restart */
     struct recorder *recorder;
     struct monitor *monitor;
     struct steer_server *server;
@@ -80,17 +81,17 @@ const struct generation *supervisor_first(const struct supervisor *self)
     return self->first;
 }
 
-void supervisor_confine(struct supervisor *self, const struct allotment *allotment)
+void supervisor_join(struct supervisor *self, struct division *division, size_t place)
 {
-    self->allotment = allotment;
+    self->division = division;
+    self->place = place;
 }
 
 static int plan(struct supervisor *self, struct error *err)
 {
     struct split_request requests[POOL_SPLITS_MAX];
     size_t count = jobs_requests(self->first, requests);
-    self->pool = self->allotment ? device_pool_plan_within(requests, count, self->allotment, err)
-                                 : jobs_plan(self->first, err);
+    self->pool = device_pool_plan_within(self->division, self->place, requests, count, err);
     return self->pool ? 0 : -1;
 }
 

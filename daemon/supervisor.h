@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "lib/device/allotment.h"
+#include "lib/device/division.h"
 #include "lib/pipeline/generation.h"
 
 struct supervisor;
@@ -24,8 +24,8 @@ int supervisor_claim(struct supervisor *self, struct error *err);
 int supervisor_load(struct supervisor *self, struct error *err);
 /* What it has loaded, until the next step. */
 const struct generation *supervisor_first(const struct supervisor *self);
-/* Optional. All its plans keep within `allotment`, which must last. */
-void supervisor_confine(struct supervisor *self, const struct allotment *allotment);
+/* Makes it loop number `place` of the process's devices. `division` must outlast it. */
+void supervisor_join(struct supervisor *self, struct division *division, size_t place);
 /* Opens the outputs and the devices, and uploads the matrices. No kernel stays running. */
 int supervisor_open(struct supervisor *self, struct error *err);
 /* Starts the real-time thread, and warms it up. */

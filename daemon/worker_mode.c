@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/device/card_device.h"
 #include "lib/settings/settings.h"
 #include "lib/worker/server.h"
 
@@ -37,6 +38,7 @@ int worker_mode_run(const struct worker_flags *flags, struct error *err)
         return fail_input(
             err,
             "a worker needs both --worker ADDRESS:PORT and --key-file FILE; see aortcd --help");
+    card_ask_for_queues();
     struct settings *settings = settings_new("worker", err);
     int result = -1;
     if (settings &&

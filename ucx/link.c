@@ -66,7 +66,7 @@ static void link_close(struct link *link)
     free(link);
 }
 
-/* Notes the ports that UCX opens meanwhile, so only one thread may be in here. */
+/* Notes the ports that UCX opens meanwhile, so only one thread at a time may call this. */
 static int create_worker(struct link *link, struct error *err)
 {
     const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,

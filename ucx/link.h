@@ -26,7 +26,7 @@ struct packet {
 
 struct link_setup {
     const char *interface;
-    size_t body_max; /* of what it receives. More is a failure */
+    size_t body_max; /* of a packet that the link receives; a larger one is a failure */
     /* Every wait ends soon after this is set, and at once if `stop_descriptor` hangs up too. */
     const atomic_bool *stop;
     int stop_descriptor;
@@ -52,7 +52,7 @@ struct links {
     /* Takes NULL. */
     void (*close)(struct link *link);
 
-    /* UCX's name for it, such as "tcp/eth0" or "rc_mlx5/mlx5_0:1". */
+    /* UCX's name for the transport, such as "tcp/eth0" or "rc_mlx5/mlx5_0:1". */
     const char *(*transport)(const struct link *link);
     /* A long body is best cut into messages of this size, to be worked on while others travel. */
     size_t (*piece_size)(const struct link *link);

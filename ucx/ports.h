@@ -17,7 +17,7 @@ struct ports {
     int descriptors[PORTS_MAX];
 };
 
-/* Those of this process, less the ones in `known`, which may be NULL. */
+/* The ports of this process, less those in `known`, which may be NULL. */
 int ports_find(struct ports *ports, const struct ports *known, struct error *err);
 /* Makes UCX accept nothing more on them. */
 void ports_abandon(const struct ports *ports);

@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "kernels/cpu/isa.h"
+#include "lib/device/band_thread.h"
 #include "lib/device/node.h"
 #include "lib/device/ready_columns.h"
-#include "lib/device/worker.h"
 
 /*
  * Backends keep their own deadlines. These are for a thread that is stuck in a driver, or that the
@@ -30,11 +30,11 @@ struct band {
     struct bands *all;
     void *handle;
     int node;
-    struct worker *worker; /* NULL for the lead's band */
-    float *copy;           /* its own x, which its thread fills; NULL if it reads the lead's */
-    float *y;              /* where it leaves rows that do not go straight to the caller */
-    bool stuck;            /* its thread did not end when the bands halted */
-    bool keeps_x;          /* its device may go on reading x for as long as the process lives */
+    struct band_thread *thread; /* NULL for the lead's band */
+    float *copy;                /* its own x, which its thread fills; NULL if it reads the lead's */
+    float *y;                   /* where it leaves rows that do not go straight to the caller */
+    bool stuck;                 /* its thread did not end when the bands halted */
+    bool copy_is_pinned;        /* `copy` can never be freed */
 
     /* Written by the band's own thread. */
     alignas(2 * CACHE_LINE) _Atomic int64_t mean_ns;
@@ -51,6 +51,13 @@ struct bands {
     struct ready_columns *ready;
     const struct column_range *ranges;
     int64_t frame_limit_ns;
+    atomic_bool broken;
+
+    /* The control thread's. */
+    bool tentative;
+    bool x_is_pinned; /* `x` can never be freed */
+    int x_node;
+    struct pinned_inputs *pinned;
     struct bands *next_abandoned;
 
     /* Written by the lead. */
@@ -62,6 +69,19 @@ struct bands {
 
 #define EACH_BAND(each) \
     for (struct band * (each) = bands->band; (each) < bands->band + bands->count; (each)++)
+
+/* Any thread. */
+
+static void give_up(const struct band *band, const char *reason)
+{
+    atomic_store(&band->all->broken, true);
+    device_lose(band->plan.owner, reason);
+}
+
+bool bands_are_sound(const struct bands *bands)
+{
+    return !atomic_load(&bands->broken);
+}
 
 /* The band's own thread. */
 
@@ -82,14 +102,16 @@ static void take_ranges(struct band *band, size_t count)
     }
 }
 
-/* Another band may have found the device dead. Then this one need not wait for it too. */
+/* If another band or loop has found the device dead, this band does not wait for it too. */
 static void collect(const struct band *band, float *y)
 {
-    if (device_failure(band->plan.owner))
+    if (device_failure(band->plan.owner)) {
+        atomic_store(&band->all->broken, true);
         return;
+    }
     const char *failure = band->backend->finish(band->handle, y);
     if (failure)
-        device_lose(band->plan.owner, failure);
+        give_up(band, failure);
 }
 
 static void finish(struct band *band, size_t range_count, float *y)
@@ -107,7 +129,7 @@ static void finish(struct band *band, size_t range_count, float *y)
     atomic_store_explicit(&band->mean_ns, mean, memory_order_relaxed);
 }
 
-/* A device that has started waits for all of x, so it is left to run to the end on zeros. */
+/* A device that has started waits for all of x, so the device runs to the end on zeros. */
 static void cancel(struct band *band)
 {
     band->ranges_taken = 0;
@@ -142,10 +164,33 @@ static void obey(void *argument, uint32_t order)
 
 /* Control thread. */
 
-static float *unset_x(size_t bytes)
+static float *take_x(const struct bands *bands, int node, bool *is_pinned)
 {
-    float *x = pages_alloc(bytes);
-    return x ? memset(x, UNSET_BYTE, bytes) : NULL;
+    float *x = pinned_inputs_take(bands->pinned, bands->x_bytes, node);
+    *is_pinned = x != NULL;
+    if (!x)
+        x = pages_alloc(bands->x_bytes);
+    return x ? memset(x, UNSET_BYTE, bands->x_bytes) : NULL;
+}
+
+static void give_back_x(const struct bands *bands, float *x, int node, bool is_pinned)
+{
+    if (is_pinned)
+        pinned_inputs_keep(bands->pinned, x, bands->x_bytes, node);
+    else
+        pages_free(x, bands->x_bytes);
+}
+
+static void note_pinned_x(struct band *band)
+{
+    *(band->copy ? &band->copy_is_pinned : &band->all->x_is_pinned) = true;
+}
+
+/* Whether a device that fails to open or to load is lost for that. */
+static bool is_to_blame(const struct band *band)
+{
+    const struct device *device = band->plan.owner;
+    return device->can_be_lost && (!band->all->tentative || device_failure(device));
 }
 
 static int open_band(struct band *band, const struct split_plan *plan, bool own_core,
@@ -155,7 +200,7 @@ static int open_band(struct band *band, const struct split_plan *plan, bool own_
     struct device *device = band->plan.owner;
     /* Reads of one host line by several cards would go one after the other. */
     bool copies = device->route == PAST_CACHE && device != bands->x_reader;
-    band->copy = copies ? unset_x(bands->x_bytes) : NULL;
+    band->copy = copies ? take_x(bands, band->node, &band->copy_is_pinned) : NULL;
     band->y = pages_alloc(band->plan.rows * sizeof *band->y);
     if (!band->y || (copies && !band->copy))
         return fail_memory(err);
@@ -178,27 +223,27 @@ static int open_band(struct band *band, const struct split_plan *plan, bool own_
     band->handle = band->backend->open(&spec, &why);
     if (band->handle)
         return 0;
-    if (device->can_be_lost) {
-        band->keeps_x = device->route == PAST_CACHE; /* there is no handle to ask */
-        device_lose(device, why.text);
-    }
+    if (device->route == PAST_CACHE)
+        note_pinned_x(band); /* it may be, and there is no handle to ask */
+    if (is_to_blame(band))
+        give_up(band, why.text);
     error_format(err, why.kind, "%s: %s", device->name, why.text);
     return -1;
 }
 
-static int start_thread(struct band *band, struct band_threads *threads, struct error *err)
+static int start_thread(struct band *band, struct thread_places *threads, struct error *err)
 {
-    band->worker = worker_create(obey, band, threads->own_cores, err);
-    if (!band->worker)
+    band->thread = band_thread_create(obey, band, threads->own_cores, err);
+    if (!band->thread)
         return -1;
-    realtime_apply(&threads->realtime, threads->next++, worker_thread(band->worker),
+    realtime_apply(&threads->realtime, threads->next++, band_thread_id(band->thread),
                    threads->warning);
     return 0;
 }
 
 /* Fills in what needs no device. Returns the node for the lead's x. */
 static int lay_out(struct bands *bands, const struct split_plan *plan,
-                   const struct band_threads *threads)
+                   const struct thread_places *threads)
 {
     const struct band *reader = NULL;
     size_t most_bytes = 0;
@@ -222,18 +267,22 @@ static int lay_out(struct bands *bands, const struct split_plan *plan,
     return (reader ? reader : bands->band)->node;
 }
 
-int bands_open(const struct split_plan *plan, struct band_threads *threads, struct bands **out,
+int bands_open(const struct split_plan *plan, struct bands_setup *setup, struct bands **out,
                struct error *err)
 {
-    size_t count = 1 + split_plan_workers(plan);
+    struct thread_places *threads = &setup->threads;
+    size_t count = 1 + split_plan_band_threads(plan);
     size_t size = sizeof(struct bands) + count * sizeof(struct band);
     struct bands *bands = *out = aligned_alloc(alignof(struct bands), size);
     if (!bands)
         return fail_memory(err);
     memset(bands, 0, size);
     bands->count = count;
-    struct node_policy policy = node_prefer(lay_out(bands, plan, threads));
-    bands->x = unset_x(bands->x_bytes);
+    bands->pinned = setup->pinned;
+    bands->tentative = setup->tentative;
+    bands->x_node = lay_out(bands, plan, threads);
+    struct node_policy policy = node_prefer(bands->x_node);
+    bands->x = take_x(bands, bands->x_node, &bands->x_is_pinned);
     node_restore(&policy);
     bands->ready = ready_columns_create(plan->max_columns);
     if (!bands->x || !bands->ready)
@@ -249,14 +298,19 @@ int bands_open(const struct split_plan *plan, struct band_threads *threads, stru
     return 0;
 }
 
+void bands_confirm(struct bands *bands)
+{
+    bands->tentative = false;
+}
+
 void bands_halt(struct bands *bands)
 {
     if (!bands)
         return;
     EACH_BAND (band) {
-        band->stuck = band->worker && !worker_destroy(band->worker);
+        band->stuck = band->thread && !band_thread_destroy(band->thread);
         if (band->stuck)
-            device_lose(band->plan.owner, THREAD_IS_STUCK);
+            give_up(band, THREAD_IS_STUCK);
     }
     EACH_BAND (band) {
         /* A device that waits for x in a frame that was given up would not hear the halt. */
@@ -269,27 +323,25 @@ void bands_halt(struct bands *bands)
 
 bool bands_close(struct bands *bands)
 {
-    /* What a stuck thread may yet touch is never freed. It is kept here, and so is no leak. */
+    /* Bands that a stuck thread may yet touch are never freed. This list keeps them reachable. */
     static _Atomic(struct bands *) abandoned;
     if (!bands)
         return true;
-    bool stuck = false, x_is_kept = false;
+    bool stuck = false;
     EACH_BAND (band) {
         stuck |= band->stuck;
         if (band->stuck)
             continue;
-        band->keeps_x |= band->handle && !band->backend->close(band->handle);
-        x_is_kept |= band->keeps_x && !band->copy;
-        if (!band->keeps_x)
-            pages_free(band->copy, bands->x_bytes);
+        if (band->handle && !band->backend->close(band->handle))
+            note_pinned_x(band);
+        give_back_x(bands, band->copy, band->node, band->copy_is_pinned);
         pages_free(band->y, band->plan.rows * sizeof *band->y);
     }
     if (stuck) {
         bands->next_abandoned = atomic_exchange(&abandoned, bands);
         return false;
     }
-    if (!x_is_kept)
-        pages_free(bands->x, bands->x_bytes);
+    give_back_x(bands, bands->x, bands->x_node, bands->x_is_pinned);
     ready_columns_free(bands->ready);
     free(bands);
     return true;
@@ -299,6 +351,10 @@ int bands_load(struct bands *bands, int slot, const struct matrix_view *view, st
 {
     EACH_BAND (band) {
         struct device *device = band->plan.owner;
+        if (!device_can_be_planned(device)) {
+            atomic_store(&bands->broken, true);
+            break;
+        }
         struct matrix_view rows = matrix_rows(view, band->plan.first_row, band->plan.rows);
         struct error why = {0};
         struct node_policy policy = node_prefer(band->node);
@@ -306,9 +362,9 @@ int bands_load(struct bands *bands, int slot, const struct matrix_view *view, st
         node_restore(&policy);
         if (result == 0)
             continue;
-        if (!device->can_be_lost)
+        if (!is_to_blame(band))
             return fail_runtime(err, "%s: %s", device->name, why.text);
-        device_lose(device, why.text);
+        give_up(band, why.text);
         break;
     }
     return 0;
@@ -339,18 +395,18 @@ double bands_time_us(const struct bands *bands, size_t index)
 
 /* Lead thread. */
 
-static void order_workers(struct bands *bands, enum step step)
+static void order_threads(struct bands *bands, enum step step)
 {
     for (size_t i = 1; i < bands->count; i++)
-        worker_order(bands->band[i].worker, (uint32_t)(bands->range_count * STEPS + step));
+        band_thread_order(bands->band[i].thread, (uint32_t)(bands->range_count * STEPS + step));
 }
 
-static bool await_workers(struct bands *bands)
+static bool await_threads(struct bands *bands)
 {
     int64_t limit_ns = bands->frame_limit_ns + (bands->warm ? 0 : FIRST_FRAME_LIMIT_NS);
     for (size_t i = 1; i < bands->count; i++) {
-        if (!worker_await(bands->band[i].worker, limit_ns)) {
-            device_lose(bands->band[i].plan.owner, THREAD_IS_STUCK);
+        if (!band_thread_await(bands->band[i].thread, limit_ns)) {
+            give_up(&bands->band[i], THREAD_IS_STUCK);
             return false;
         }
     }
@@ -387,7 +443,7 @@ void bands_announce(struct bands *bands, size_t first, size_t end)
     bands->range_count = ready_columns_add(bands->ready, first, end);
     if (bands->range_count == before)
         return;
-    order_workers(bands, STEP_COLUMNS);
+    order_threads(bands, STEP_COLUMNS);
     take_ranges(bands->band, bands->range_count);
 }
 
@@ -395,9 +451,9 @@ void bands_finish(struct bands *bands, float *y)
 {
     if (bands->range_count > 0)
         bands->range_count = ready_columns_add(bands->ready, 0, bands->columns);
-    order_workers(bands, STEP_FINISH);
+    order_threads(bands, STEP_FINISH);
     finish(bands->band, bands->range_count, y);
-    if (!await_workers(bands))
+    if (!await_threads(bands))
         return;
     for (const struct band *band = bands->band + 1; band < bands->band + bands->count; band++)
         memcpy(y + band->plan.first_row, band->y, band->plan.rows * sizeof *y);
@@ -406,24 +462,24 @@ void bands_finish(struct bands *bands, float *y)
 
 void bands_cancel(struct bands *bands)
 {
-    /* Workers may still be reading the columns that were announced. */
-    if ((!bands->any_reads_early && bands->range_count == 0) || !await_workers(bands))
+    /* Band threads may still be reading the columns that were announced. */
+    if ((!bands->any_reads_early && bands->range_count == 0) || !await_threads(bands))
         return;
     if (bands->x_is_read_early)
         memset(bands->x, 0, bands->columns * sizeof(float));
-    order_workers(bands, STEP_CANCEL);
+    order_threads(bands, STEP_CANCEL);
     cancel(bands->band);
-    await_workers(bands);
+    await_threads(bands);
 }
 
 void bands_rest(struct bands *bands)
 {
     EACH_BAND (band)
         if (band->copy && band->backend->reads_early)
-            worker_order(band->worker, STEP_REST);
+            band_thread_order(band->thread, STEP_REST);
     if (bands->x_is_read_early)
         bands->kernels->fill_past_cache(UNSET_BITS, bands->x, bands->columns);
-    if (!await_workers(bands))
+    if (!await_threads(bands))
         return;
     EACH_BAND (band)
         if (band->backend->rest)

@@ -1,30 +1,43 @@
 /*
  * The bands of one split as one plan lays them out: their threads, their buffers and the way of a
- * frame through them. A recovery closes them and opens others. It is for split.c, whose header says
- * more of the functions with like names, and for a worker, which runs each band alone.
+ * frame through them. Another plan needs other bands. They are used by a loop's splits, and by a
+ * worker, which runs each band alone. split.h says more of the functions with like names.
  */
 #ifndef LIB_DEVICE_BANDS_H
 #define LIB_DEVICE_BANDS_H
 
+#include "lib/device/pinned_inputs.h"
 #include "lib/device/plan.h"
 #include "lib/util/realtime.h"
 
 struct bands;
 
 /* Where the threads of all splits run. */
-struct band_threads {
+struct thread_places {
     struct realtime realtime;
     size_t next; /* the index in `realtime` of the next thread to start */
     bool own_cores;
     struct error *warning;
 };
 
+struct bands_setup {
+    struct thread_places threads;
+    struct pinned_inputs *pinned; /* must outlast the bands */
+    /* Until bands_confirm, a failure to open or to load is an error, and loses no sound device.
+     */
+    bool tentative;
+};
+
 /* Control thread. */
 
 /* A device that cannot be opened is lost. After a failure too, *out is to be halted and closed. */
-int bands_open(const struct split_plan *plan, struct band_threads *threads, struct bands **out,
+int bands_open(const struct split_plan *plan, struct bands_setup *setup, struct bands **out,
                struct error *err);
-/* All bands of the process halt before any closes. Both take NULL. */
+void bands_confirm(struct bands *bands);
+/*
+ * Closing may wait for every kernel on a card, so bands that end together all halt before any
+ * closes. Both functions take NULL.
+ */
 void bands_halt(struct bands *bands);
 /* False if a thread is stuck in a band, and may yet touch its device. */
 bool bands_close(struct bands *bands);
@@ -33,14 +46,17 @@ bool bands_close(struct bands *bands);
 int bands_load(struct bands *bands, int slot, const struct matrix_view *view, struct error *err);
 void bands_unload(struct bands *bands, int slot);
 
+/* Any thread. False for good once they have met a lost device or a stuck thread. */
+bool bands_are_sound(const struct bands *bands);
+
 /* Any thread. `index` counts as in the plan. */
 enum route bands_route(const struct bands *bands);
 enum storage bands_storage(const struct bands *bands, size_t index);
 double bands_time_us(const struct bands *bands, size_t index);
 
 /*
- * Lead thread. What goes wrong is reported with device_lose, after which y is undefined and the
- * frame must only be finished or cancelled.
+ * Lead thread. Once the bands are not sound, y is undefined, and the frame must only be finished
+ * or cancelled.
  */
 void bands_use(struct bands *bands, int slot, size_t columns);
 float *bands_begin(struct bands *bands);

@@ -1,9 +1,7 @@
 #include "lib/device/card_device.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "lib/device/cuda.h"
@@ -24,17 +22,11 @@ struct card_device {
     struct device device;
     struct card card;
     const struct backend *backend; /* for both engines; NULL for the CUDA module's */
-    struct card_share share;       /* all zero if no other loop has the card */
 };
 
 static const struct card *card_of(const struct device *device)
 {
     return &((const struct card_device *)device)->card;
-}
-
-static const struct card_share *share_of(const struct device *device)
-{
-    return &((const struct card_device *)device)->share;
 }
 
 static const struct backend *backend_of(const struct device *device, const char *table,
@@ -73,8 +65,7 @@ const char *card_objection(const struct card *card)
 static int choose_engine(const struct device *device, const struct split_request *const *users,
                          size_t count, struct device_engine *engine, struct error *err)
 {
-    const char *resident = share_of(device)->engine == ENGINE_RESIDENT ? "another loop" : NULL;
-    const char *cublas = share_of(device)->engine == ENGINE_CUBLAS ? "another loop" : NULL;
+    const char *resident = NULL, *cublas = NULL;
     for (size_t i = 0; i < count; i++) {
         const struct split_request *user = users[i];
         if (user->engine == ENGINE_CUBLAS && user->precision == PRECISION_INT16)
@@ -127,14 +118,6 @@ static void explain(const struct device *device, const struct device_engine *eng
                  card_of(device)->other_processes == 0
                      ? "which is free"
                      : "though the driver does not tell whether another process uses it");
-    size_t length = strlen(text), others = share_of(device)->other_loops;
-    if (others > 0 && is_resident(engine))
-        snprintf(text + length, DEVICE_TEXT_SIZE - length,
-                 "; this loop has %d of its %d multiprocessors", device->multiprocessors,
-                 card_of(device)->multiprocessors);
-    else if (others > 0)
-        snprintf(text + length, DEVICE_TEXT_SIZE - length, "; it takes turns with %zu other loop%s",
-                 others, others > 1 ? "s" : "");
 }
 
 static size_t matrix_bytes(size_t rows, size_t columns, enum precision precision)
@@ -178,22 +161,7 @@ static size_t bands_for_queues(void)
     return (queues > USUAL_QUEUES && queues <= MOST_QUEUES ? queues : USUAL_QUEUES) / BAND_QUEUES;
 }
 
-/* Whether others use the card was weighed when it was divided. */
-static void confine(struct card_device *card, const struct card_share *share)
-{
-    struct device *device = &card->device;
-    card->share = *share;
-    if (share->engine == ENGINE_RESIDENT)
-        device->bytes_per_second *= fmax(share->multiprocessors, 1) / device->multiprocessors;
-    device->multiprocessors = share->multiprocessors;
-    device->bands_max = min_size(share->bands, (size_t)share->multiprocessors);
-    device->cache_share = share->bytes;
-    device->memory_bytes = (size_t)ceil((double)device->memory_bytes * share->bytes);
-    device->others_bytes = (size_t)((double)device->others_bytes * share->bytes);
-    device->bar = NULL;
-}
-
-struct device *card_device_create(int index, const struct card_share *share, struct error *err)
+struct device *card_device_create(int index, struct error *err)
 {
     struct card card;
     if (cuda_card(index, &card, err) < 0)
@@ -202,16 +170,10 @@ struct device *card_device_create(int index, const struct card_share *share, str
         error_format_prefix(err, "cuda:%d (%s) cannot be used", index, card.model);
         return NULL;
     }
-    if (share && share->bands == 0) {
-        fail_input(err, "cuda:%d is not in this loop's share", index);
-        return NULL;
-    }
     struct device *device = card_device_from(&card, NULL, err);
     if (!device)
         return NULL;
     device->bands_max = min_size(bands_for_queues(), (size_t)card.multiprocessors);
-    if (share && share->other_loops > 0)
-        confine((struct card_device *)device, share);
     return device;
 }
 
@@ -230,7 +192,6 @@ struct device *card_device_from(const struct card *card, const struct backend *b
         .memory_bytes = card->memory_bytes,
         .others_bytes = min_size(card->others_bytes, card->memory_bytes),
         .multiprocessors = card->multiprocessors,
-        .cache_share = 1,
         .bands_max = min_size(USUAL_QUEUES / BAND_QUEUES, (size_t)card->multiprocessors),
         .row_unit = ROW_UNIT,
         .bytes_per_second = card->bytes_per_second,

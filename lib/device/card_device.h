@@ -5,11 +5,12 @@
 #include "kernels/cuda/cards.h"
 #include "lib/device/device.h"
 
-/* Whether it can compute for this process at all. If not, `why` (which may be NULL) says why. */
+/* Whether the card can compute for this process at all. If not, `why` (which may be NULL) says why.
+ */
 bool card_is_usable(const struct card *card, struct error *why);
 /*
- * Why it is never chosen unasked, or NULL. It is still tried where the settings name it, since the
- * other process may be an MPS server.
+ * Why the card is never chosen unasked, or NULL. It is still tried where the settings name it,
+ * since the other process may be an MPS server.
  */
 const char *card_bar(const struct card *card);
 /* Why a resident kernel should not be put on the card unasked, or NULL. */
@@ -21,8 +22,8 @@ const char *card_objection(const struct card *card);
  */
 void card_ask_for_queues(void);
 
-/* For device_set_find. `share` is NULL for all of the card. Release it with free(). */
-struct device *card_device_create(int index, const struct card_share *share, struct error *err);
+/* For device_set_find. Release it with free(). */
+struct device *card_device_create(int index, struct error *err);
 /* The same for a card that another host has, and that `backend` reaches. */
 struct device *card_device_from(const struct card *card, const struct backend *backend,
                                 struct error *err);

@@ -8,6 +8,7 @@ struct chooser {
     struct device_set *set;
     struct split_plan *plans;
     size_t count, cores;
+    const struct claim *others;
     /* The accelerators that can compute for us. They are looked for when first needed. */
     bool looked;
     size_t found_count;
@@ -37,7 +38,8 @@ static void look_for_accelerators(struct chooser *chooser)
         plan_note(chooser->unusable, "found no card: %s", why.text);
     for (size_t i = 0; i < count; i++) {
         struct device *device = device_set_find(chooser->set, ids[i], &why);
-        if (device && device->bar && !chooser->in_use[device->place])
+        if (device && device->bar && !chooser->in_use[device->place] &&
+            !chooser->others[device->place].loops)
             plan_note(chooser->unusable, "passed over %s: %s", device->name, device->bar);
         else if (device)
             chooser->found[chooser->found_count++] = device;
@@ -46,7 +48,8 @@ static void look_for_accelerators(struct chooser *chooser)
     }
 }
 
-/* Where the settings name a multiply's devices, a loss moves it only to those that we have. */
+/* Where the settings name a multiply's devices, a loss moves it only to cards that its loop uses.
+ */
 static bool may_use(const struct chooser *chooser, const struct split_plan *plan,
                     const struct device *device)
 {
@@ -69,7 +72,7 @@ static void try_option(const struct chooser *chooser, struct split_plan *plan,
     plan->band_count = 0;
     for (size_t i = 0; i < option->count; i++)
         split_plan_add(plan, option->devices[i]);
-    option->cost = plan_divide(chooser->plans, chooser->count, why);
+    option->cost = plan_divide(chooser->plans, chooser->count, chooser->others, why);
 }
 
 /* The margin keeps rounding from deciding between equal cards. */
@@ -134,7 +137,7 @@ static struct option present_option(const struct split_plan *plan)
     return option;
 }
 
-/* With the other plans as they stand. Returns whether accelerators came into question. */
+/* Chooses with the other plans as they stand. Returns whether accelerators were considered. */
 static bool choose_for(struct chooser *chooser, struct split_plan *plan)
 {
     size_t threads = threads_left_for(chooser, plan);
@@ -180,7 +183,7 @@ static void note_passed_over(const struct chooser *chooser, struct split_plan *p
     try_option(chooser, plan, &chosen, NULL);
 }
 
-/* Returns whether the list is left to be chosen. */
+/* Returns whether the plan's devices are now to be chosen: it has none, or has lost some. */
 static bool drop_lost_bands(struct split_plan *plan)
 {
     struct option before = present_option(plan);
@@ -207,11 +210,13 @@ static size_t list_open_plans(const struct chooser *chooser, struct split_plan *
     return count;
 }
 
-void choose_devices(struct device_set *set, struct split_plan *plans, size_t count, size_t cores)
+void choose_devices(struct device_set *set, struct split_plan *plans, size_t count, size_t cores,
+                    const struct claim *others)
 {
     /* The first round places each multiply. In the others it may move, now that all are placed. */
     enum { ROUNDS = 3 };
-    struct chooser chooser = {.set = set, .plans = plans, .count = count, .cores = cores};
+    struct chooser chooser = {
+        .set = set, .plans = plans, .count = count, .cores = cores, .others = others};
     for (size_t s = 0; s < count; s++)
         for (size_t i = 0; i < plans[s].band_count; i++)
             chooser.in_use[plans[s].bands[i].owner->place] = true;

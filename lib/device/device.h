@@ -10,10 +10,10 @@
 
 #include "kernels/backend.h"
 #include "kernels/cpu/elementwise.h"
-#include "lib/device/allotment.h"
 #include "lib/device/request.h"
 
 enum { DEVICE_ADDRESS_SIZE = 32, DEVICE_TEXT_SIZE = 256 };
+enum { LOCAL_DEVICES_MAX = DEVICES_MAX + 1, DEVICE_SET_SIZE = LOCAL_DEVICES_MAX + 2 * DEVICES_MAX };
 
 /* No device but the CPU answers in less than this many µs. */
 #define ACCELERATOR_LEAST_US 5.2
@@ -65,20 +65,18 @@ struct device_ops {
     void (*release)(struct device *device);
 };
 
-/* The start of each kind's own struct. Read only, outside the kind's file and device.c. */
+/* The start of each kind's own struct. Only the kind's file, device.c and device_set.c write it. */
 struct device {
     const struct device_ops *ops;
-    struct device_set *set;
-    size_t place; /* in the set, below DEVICE_SET_SIZE */
+    size_t place; /* in the process's device_set, below DEVICE_SET_SIZE */
     struct device_id id;
     char name[DEVICE_NAME_SIZE];
     char address[DEVICE_ADDRESS_SIZE]; /* on the PCI bus, which all processes agree on; or empty */
     const char *noun;                  /* for one of its bands in the log, such as "card" */
 
     size_t memory_bytes;
-    size_t others_bytes; /* of it, which other processes held when we looked */
+    size_t others_bytes; /* what other processes held of that when we looked */
     int multiprocessors; /* 0 if it has none to divide */
-    double cache_share;  /* of its L2 cache, that is this loop's */
     size_t bands_max;
     size_t row_unit; /* its kernels work on this many rows at a time */
     double bytes_per_second;
@@ -90,60 +88,33 @@ struct device {
 
     _Atomic(const char *) failure;
     atomic_bool failure_claimed;
-    /* Used in turn, since another thread may still be showing the last loss. */
+    /* Each loss takes the next text, since another thread may still be showing the last. */
     char failure_texts[4][DEVICE_TEXT_SIZE];
     atomic_uint failure_count;
     _Atomic enum return_step return_step;
 };
 
 /*
- * Any thread; real-time safe. Reports that work on the device went wrong. It is lost for the
- * first reason given, and for good unless it is a worker's. One that cannot be lost stays, and only
- * its bands are set up again.
+ * Any thread; real-time safe. Reports that work on the device went wrong. The device is lost to
+ * all loops, for the first reason given, and only a worker's device can come back. This host's CPU
+ * cannot be lost, so the call does nothing to it.
  */
 void device_lose(struct device *device, const char *reason);
-/* Any thread. Why it was lost, or NULL. */
+/* Any thread. Why the device was lost, or NULL. */
 const char *device_failure(const struct device *device);
 
 /* Any thread. Lost, with no return under way. */
 bool device_is_away(const struct device *device);
 /* Any thread. Says that a device that is away answers again. False if it is not away. */
 bool device_offer_return(struct device *device);
-/* Whether a plan may use it: it is sound, or on trial. */
+/* Whether a plan may use the device, because it is sound or on trial. */
 bool device_can_be_planned(const struct device *device);
-
-/* The devices of this host and of its workers, each looked at once, when it is first asked for.
- * Control threads. */
-struct device_set;
-enum { LOCAL_DEVICES_MAX = DEVICES_MAX + 1, DEVICE_SET_SIZE = LOCAL_DEVICES_MAX + 2 * DEVICES_MAX };
-
-struct device_set *device_set_create(struct error *err);
-/* Before any card is asked for: the set is to have only those parts of the cards. */
-void device_set_confine(struct device_set *set, const struct allotment *allotment);
-/* Takes NULL. */
-void device_set_free(struct device_set *set);
-
-/* NULL if it is missing or cannot compute for us, with the reason. */
-struct device *device_set_find(struct device_set *set, struct device_id id, struct error *err);
-/* The same for one that may be a worker's. `key_file` may be NULL. */
-struct device *device_set_find_anywhere(struct device_set *set, struct device_id id,
-                                        const char *key_file, struct error *err);
-struct device *device_set_cpu(struct device_set *set);
-/* Names the devices other than the CPU, which can take a second. With none, `why` says why. */
-size_t device_set_accelerators(struct device_id ids[DEVICES_MAX], struct error *why);
-
-/* Any thread. Goes up when device_lose is called, before the device shows its failure. */
-unsigned device_set_losses(const struct device_set *set);
-
-/* Any thread. Whether a device is at RETURN_OFFERED. */
-bool device_set_has_offers(const struct device_set *set);
-/* Puts those on trial, and returns their number. */
-size_t device_set_begin_trial(struct device_set *set);
-/* How many are still on trial, and so have not failed again. */
-size_t device_set_on_trial(const struct device_set *set);
-/* Those are sound from now on if they have `passed`, and otherwise are offered again. */
-void device_set_end_trial(struct device_set *set, bool passed);
-/* Counts a loss, so that all bands are set up again. */
-void device_set_upset(struct device_set *set);
+/* Any thread. Whether the device is at RETURN_OFFERED. */
+bool device_is_offered(const struct device *device);
+/* Puts an offered device on trial. False if it was not offered. */
+bool device_begin_trial(struct device *device);
+/* A device that is still on trial is sound from now on if it has `passed`, or else offered again.
+ */
+void device_end_trial(struct device *device, bool passed);
 
 #endif

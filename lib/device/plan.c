@@ -35,12 +35,40 @@ size_t split_plan_bands_on(const struct split_plan *plan, const struct device *d
     return count;
 }
 
-size_t split_plan_workers(const struct split_plan *plan)
+size_t split_plan_band_threads(const struct split_plan *plan)
 {
     size_t count = 0;
     for (size_t i = 1; i < plan->band_count; i++)
         count += plan->bands[i].rows > 0;
     return count;
+}
+
+bool split_plans_match(const struct split_plan *a, const struct split_plan *b)
+{
+    bool same = a->band_count == b->band_count;
+    for (size_t i = 0; same && i < a->band_count; i++) {
+        const struct band_plan *one = &a->bands[i], *other = &b->bands[i];
+        same = one->owner == other->owner && one->rows == other->rows &&
+               one->how.sharing == other->how.sharing &&
+               one->multiprocessors == other->multiprocessors;
+    }
+    return same;
+}
+
+void split_plan_claim(const struct split_plan *plan, struct claim claims[DEVICE_SET_SIZE])
+{
+    for (const struct band_plan *band = plan->bands; band < plan->bands + plan->band_count;
+         band++) {
+        if (band->rows == 0 || band->how.sharing == SHARING_NONE)
+            continue;
+        struct claim *claim = &claims[band->owner->place];
+        claim->loops = 1;
+        claim->bands++;
+        claim->bytes += band->bytes;
+        claim->multiprocessors += band->multiprocessors;
+        claim->cache_share += band->cache_share;
+        claim->engine = band->how.sharing == SHARING_DIVIDED ? ENGINE_RESIDENT : ENGINE_CUBLAS;
+    }
 }
 
 void plan_note(char notes[PLAN_NOTES_SIZE], const char *format, ...)
@@ -91,10 +119,11 @@ static size_t list_devices(struct split_plan *plans, size_t count, struct device
 }
 
 static int set_engine(struct split_plan *plans, size_t count, const struct device *device,
-                      struct error *err)
+                      const struct claim *taken, struct error *err)
 {
-    const struct split_request *users[SPLIT_REQUESTS_MAX];
-    size_t user_count = 0;
+    const struct split_request other_loop = {.stage = "another loop", .engine = taken->engine};
+    const struct split_request *users[SPLIT_REQUESTS_MAX + 1] = {&other_loop};
+    size_t user_count = taken->loops > 0;
     EACH_PLAN (plan)
         if (split_plan_bands_on(plan, device) > 0)
             users[user_count++] = plan->request;
@@ -112,12 +141,23 @@ static int set_engine(struct split_plan *plans, size_t count, const struct devic
     return 0;
 }
 
+static size_t what_is_left(size_t whole, size_t taken)
+{
+    return whole - min_size(taken, whole);
+}
+
+static size_t multiprocessors_left(const struct device *device, const struct claim *others)
+{
+    return what_is_left((size_t)device->multiprocessors,
+                        (size_t)others[device->place].multiprocessors);
+}
+
 /*
  * Sets each band's share of its device from the bytes of all bands. A multiply's bands run side by
  * side, so their shares go by bytes. Multiplies run one after the other, and the sum of their times
- * is least when theirs go by the square root.
+ * is least when their shares go by the square root of their bytes.
  */
-static void share_devices(struct split_plan *plans, size_t count)
+static void share_devices(struct split_plan *plans, size_t count, const struct claim *others)
 {
     double totals[DEVICE_SET_SIZE] = {0};
     EACH_PLAN (plan) {
@@ -134,7 +174,8 @@ static void share_devices(struct split_plan *plans, size_t count)
     EACH_PLAN (plan)
         EACH_BAND (band, plan)
             if (band->how.sharing == SHARING_DIVIDED && band->bytes > 0)
-                band->share /= totals[band->owner->place];
+                band->share *= fmax((double)multiprocessors_left(band->owner, others), 1) /
+                               band->owner->multiprocessors / totals[band->owner->place];
 }
 
 static size_t whole_bytes(const struct split_plan *plan)
@@ -146,7 +187,7 @@ static size_t whole_bytes(const struct split_plan *plan)
  * A band's rows should go by its share of its device, and that share goes by its rows. Each round
  * at least halves the error, because of the square root.
  */
-static void balance(struct split_plan *plans, size_t count)
+static void balance(struct split_plan *plans, size_t count, const struct claim *others)
 {
     enum { ROUNDS = 12 };
     EACH_PLAN (plan)
@@ -161,7 +202,7 @@ static void balance(struct split_plan *plans, size_t count)
                 band->bytes =
                     1 + (size_t)((double)whole_bytes(plan) * band->speed * band->share / speed);
         }
-        share_devices(plans, count);
+        share_devices(plans, count, others);
     }
 }
 
@@ -189,31 +230,39 @@ static void divide_rows(struct split_plan *plan)
     }
 }
 
-static void divide_multiprocessors(const struct device *device, struct band_plan **bands,
-                                   size_t count, size_t bytes)
+static void divide_multiprocessors(const struct device *device, const struct claim *others,
+                                   struct band_plan **bands, size_t count, size_t bytes)
 {
     double weights[DEVICES_MAX];
     size_t shares[DEVICES_MAX];
     for (size_t i = 0; i < count; i++)
         weights[i] = bands[i]->share;
-    apportion((size_t)device->multiprocessors, weights, count, shares);
+    apportion(multiprocessors_left(device, others), weights, count, shares);
     for (size_t i = 0; i < count; i++) {
         bands[i]->multiprocessors = (int)shares[i];
-        bands[i]->cache_share = device->cache_share * (double)bands[i]->bytes / (double)bytes;
+        bands[i]->cache_share = fmax(1 - others[device->place].cache_share, 0) *
+                                (double)bands[i]->bytes / (double)bytes;
     }
 }
 
 /* Gives the device's bands their parts of it, and returns the excess as in a plan_cost. */
 static double fit_device(struct split_plan *plans, size_t count, const struct device *device,
-                         struct error *err)
+                         const struct claim *others, struct error *err)
 {
+    const struct claim *taken = &others[device->place];
     struct band_plan *bands[DEVICES_MAX];
     size_t band_count = 0, bytes = 0, room = device->memory_bytes;
+    size_t most = min_size(what_is_left(min_size(device->bands_max, DEVICES_MAX), taken->bands),
+                           multiprocessors_left(device, others));
     EACH_PLAN (plan) {
         EACH_BAND (band, plan) {
             if (band->owner != device || band->rows == 0 || band->how.sharing == SHARING_NONE)
                 continue;
-            if (band_count == min_size(device->bands_max, DEVICES_MAX)) {
+            if (most == 0) {
+                fail_input(err, "other loops have all of %s", device->name);
+                return INFINITY;
+            }
+            if (band_count == most) {
                 fail_input(err,
                            "%s is named more than %zu times; put small multiplies on the CPU or "
                            "on another card",
@@ -227,7 +276,8 @@ static double fit_device(struct split_plan *plans, size_t count, const struct de
             bytes += band->bytes;
         }
     }
-    divide_multiprocessors(device, bands, band_count, bytes);
+    room = what_is_left(room, taken->bytes);
+    divide_multiprocessors(device, others, bands, band_count, bytes);
     if (bytes <= room)
         return 0;
     fail_input(err,
@@ -240,7 +290,7 @@ static double fit_device(struct split_plan *plans, size_t count, const struct de
 static double estimate_us(struct split_plan *plan)
 {
     double slowest = 0;
-    size_t busy = 1 + split_plan_workers(plan);
+    size_t busy = 1 + split_plan_band_threads(plan);
     EACH_BAND (band, plan) {
         const struct device_ops *ops = band->owner->ops;
         size_t bytes = ops->matrix_bytes(band->rows, plan->columns, plan->precision);
@@ -251,20 +301,21 @@ static double estimate_us(struct split_plan *plan)
     return slowest;
 }
 
-struct plan_cost plan_divide(struct split_plan *plans, size_t count, struct error *err)
+struct plan_cost plan_divide(struct split_plan *plans, size_t count, const struct claim *others,
+                             struct error *err)
 {
     struct device *devices[DEVICE_SET_SIZE];
     size_t device_count = list_devices(plans, count, devices);
     for (size_t d = 0; d < device_count; d++)
-        if (set_engine(plans, count, devices[d], err) < 0)
+        if (set_engine(plans, count, devices[d], &others[devices[d]->place], err) < 0)
             return (struct plan_cost){INFINITY, INFINITY};
-    balance(plans, count);
+    balance(plans, count, others);
     EACH_PLAN (plan)
         divide_rows(plan);
-    share_devices(plans, count);
+    share_devices(plans, count, others);
     struct plan_cost cost = {0};
     for (size_t d = 0; d < device_count; d++)
-        cost.excess += fit_device(plans, count, devices[d], cost.excess > 0 ? NULL : err);
+        cost.excess += fit_device(plans, count, devices[d], others, cost.excess > 0 ? NULL : err);
     EACH_PLAN (plan)
         cost.time_us += estimate_us(plan);
     return cost;
@@ -295,7 +346,19 @@ static void measure_speeds(struct split_plan *plan)
     }
 }
 
-static void explain_engines(struct split_plan *plan)
+static void explain_share(struct split_plan *plan, const struct band_plan *band,
+                          const struct claim *others)
+{
+    size_t loops = others[band->owner->place].loops;
+    if (loops > 0 && band->how.sharing == SHARING_DIVIDED)
+        plan_note(plan->choice, "this loop has %zu of its %d multiprocessors",
+                  multiprocessors_left(band->owner, others), band->owner->multiprocessors);
+    else if (loops > 0)
+        plan_note(plan->choice, "it takes turns with %zu other loop%s", loops,
+                  loops > 1 ? "s" : "");
+}
+
+static void explain_engines(struct split_plan *plan, const struct claim *others)
 {
     bool explained[DEVICE_SET_SIZE] = {false};
     EACH_BAND (band, plan) {
@@ -306,16 +369,18 @@ static void explain_engines(struct split_plan *plan)
         char text[DEVICE_TEXT_SIZE];
         device->ops->explain(device, &band->how, plan->request, text);
         plan_note(plan->choice, "%s", text);
+        explain_share(plan, band, others);
     }
 }
 
-int plan_settle(struct split_plan *plans, size_t count, struct error *err)
+int plan_settle(struct split_plan *plans, size_t count, const struct claim *others,
+                struct error *err)
 {
     EACH_PLAN (plan)
         measure_speeds(plan);
-    if (plan_divide(plans, count, err).excess > 0)
+    if (plan_divide(plans, count, others, err).excess > 0)
         return -1;
     EACH_PLAN (plan)
-        explain_engines(plan);
+        explain_engines(plan, others);
     return 0;
 }

@@ -4,86 +4,66 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "lib/device/choose.h"
 #include "lib/device/split_control.h"
 
 struct device_pool {
-    struct device_set *devices;
-    bool thread_is_stuck; /* and may yet touch the devices */
+    struct division *division;
+    size_t loop;
     /* Counted at the start: later the control threads are kept off the loop's processors. */
-    size_t cores, processors;
+    struct loop_cores cores;
     struct realtime realtime;
+    struct split_group *group; /* NULL until the pool is opened */
+    struct pinned_inputs pinned;
+    bool thread_is_stuck;    /* and may yet touch the devices */
+    bool return_needs_pause; /* the last try to take a worker back beside the frames showed that */
     size_t count;
     struct split_request requests[POOL_SPLITS_MAX]; /* their lists of devices are in `named` */
     struct device *named[POOL_SPLITS_MAX][DEVICES_MAX];
-    struct split *splits[POOL_SPLITS_MAX];
     char storages[STORAGES_SIZE];
     struct split_plan plans[];
 };
 
+#define EACH_NAMED(each, s)                             \
+    for (struct device *const *(each) = pool->named[s]; \
+         (each) < pool->named[s] + pool->requests[s].device_count; (each)++)
+
+/* The first plan. */
+
 static int add_request(struct device_pool *pool, const struct split_request *request,
                        struct error *err)
 {
-    struct split_request *own = &pool->requests[pool->count];
-    struct split_plan *plan = &pool->plans[pool->count++];
+    size_t s = pool->count++;
+    struct split_request *own = &pool->requests[s];
     *own = *request;
-    own->devices = NULL;
-    own->key_file = NULL;
     own->stage = strdup(request->stage);
     if (!own->stage)
         return fail_memory(err);
-    if (request->rows == 0 || request->columns == 0)
-        return fail_input(err, "the matrix is empty");
-    if (request->device_count > DEVICES_MAX)
-        return fail_input(err, "more than %d devices", DEVICES_MAX);
-    split_plan_init(plan, own);
-    for (size_t i = 0; i < request->device_count; i++) {
-        struct device *device =
-            device_set_find_anywhere(pool->devices, request->devices[i], request->key_file, err);
-        if (!device)
-            return -1;
-        pool->named[pool->count - 1][i] = device;
-        split_plan_add(plan, device);
-    }
+    if (division_start_plan(pool->division, own, &pool->plans[s], err) < 0)
+        return -1;
+    own->devices = NULL;
+    own->key_file = NULL;
+    for (size_t i = 0; i < own->device_count; i++)
+        pool->named[s][i] = pool->plans[s].bands[i].owner;
     return 0;
 }
 
-static int plan_again(const struct device_pool *pool, struct split_plan *plans, struct error *err)
+static int place(const struct device_pool *pool, struct split_plan *plans, struct error *err)
 {
-    for (size_t s = 0; s < pool->count; s++)
-        plans[s].choice[0] = '\0';
-    choose_devices(pool->devices, plans, pool->count, pool->cores);
-    return plan_settle(plans, pool->count, err);
+    return division_place(pool->division, pool->loop, plans, pool->count, pool->cores.cores, err);
 }
 
-static size_t count_threads(const struct device_pool *pool, const struct split_plan *plans)
+/* The threads of the first `count` plans, the lead included. */
+static size_t count_threads(const struct split_plan *plans, size_t count)
 {
     size_t threads = 1;
-    for (size_t s = 0; s < pool->count; s++)
-        threads += split_plan_workers(&plans[s]);
+    for (size_t s = 0; s < count; s++)
+        threads += split_plan_band_threads(&plans[s]);
     return threads;
 }
 
-static int plan_first(struct device_pool *pool, const struct split_request *requests, size_t count,
-                      const struct allotment *allotment, struct error *err)
-{
-    pool->devices = device_set_create(err);
-    if (!pool->devices)
-        return -1;
-    if (allotment)
-        device_set_confine(pool->devices, allotment);
-    for (size_t s = 0; s < count; s++)
-        if (add_request(pool, &requests[s], err) < 0)
-            return fail_prefix(err, "%s", requests[s].stage);
-    if (plan_again(pool, pool->plans, err) < 0)
-        return -1;
-    /* A recovery may use as many threads as the settings asked for. */
-    pool->cores = max_size(pool->cores, count_threads(pool, pool->plans));
-    return 0;
-}
-
-static struct device_pool *create(const struct split_request *requests, size_t count, size_t cores,
-                                  const struct allotment *allotment, struct error *err)
+struct device_pool *device_pool_plan_within(struct division *division, size_t loop,
+                                            const struct split_request *requests, size_t count,
+                                            struct error *err)
 {
     if (count > POOL_SPLITS_MAX) {
         fail_input(err, "%zu multiplies are more than the %d that one process can hold", count,
@@ -95,24 +75,29 @@ static struct device_pool *create(const struct split_request *requests, size_t c
         fail_memory(err);
         return NULL;
     }
-    pool->processors = allotment ? allotment->processors : realtime_cpu_count();
-    pool->cores = cores ? cores : max_size(pool->processors, CORES_LEFT_FREE + 1) - CORES_LEFT_FREE;
-    if (plan_first(pool, requests, count, allotment, err) == 0)
-        return pool;
-    device_pool_close(pool);
-    return NULL;
+    pool->division = division_share(division);
+    pool->loop = loop;
+    pool->cores = division_cores(division, loop);
+    int result = 0;
+    for (size_t s = 0; result == 0 && s < count; s++)
+        result = add_request(pool, &requests[s], err);
+    if (result < 0 || place(pool, pool->plans, err) < 0) {
+        device_pool_close(pool);
+        return NULL;
+    }
+    /* A later plan may use as many threads as the settings asked for. */
+    pool->cores.cores = max_size(pool->cores.cores, count_threads(pool->plans, count));
+    return pool;
 }
 
 struct device_pool *device_pool_plan(const struct split_request *requests, size_t count,
                                      size_t cores, struct error *err)
 {
-    return create(requests, count, cores, NULL, err);
-}
-
-struct device_pool *device_pool_plan_within(const struct split_request *requests, size_t count,
-                                            const struct allotment *allotment, struct error *err)
-{
-    return create(requests, count, allotment->cores, allotment, err);
+    struct division *division = division_create(&(struct loop_demand){.cpu_count = cores}, 1, err);
+    struct device_pool *pool =
+        division ? device_pool_plan_within(division, 0, requests, count, err) : NULL;
+    division_release(division);
+    return pool;
 }
 
 const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index)
@@ -144,7 +129,8 @@ static void note_storages(struct device_pool *pool)
     bool chosen = false;
     for (size_t s = 0; s < pool->count; s++) {
         struct band_status bands[DEVICES_MAX];
-        for (size_t i = 0, count = split_status(pool->splits[s], bands); i < count; i++) {
+        for (size_t i = 0, count = split_status(device_pool_split(pool, s), bands); i < count;
+             i++) {
             chosen |= bands[i].storage != STORAGE_FIXED;
             pool->storages[length++] = (char)bands[i].storage;
         }
@@ -152,36 +138,218 @@ static void note_storages(struct device_pool *pool)
     pool->storages[chosen ? length : 0] = '\0';
 }
 
-static struct band_threads threads_for(const struct device_pool *pool,
-                                       const struct split_plan *plans, struct error *warning)
+/* From one plan to the next. */
+
+static struct thread_places threads_for(const struct device_pool *pool,
+                                        const struct split_plan *plans, size_t index)
 {
-    size_t count = count_threads(pool, plans);
-    return (struct band_threads){
+    size_t all = count_threads(plans, pool->count);
+    return (struct thread_places){
         .realtime = pool->realtime,
-        .next = 1,
-        .own_cores = count < pool->processors || count <= pool->realtime.cpu_count,
-        .warning = warning,
+        .next = count_threads(plans, index),
+        .own_cores = all < pool->cores.processors || all <= pool->realtime.cpu_count,
     };
 }
 
-/* All are opened before any runs: much of CUDA waits for every resident kernel to end. */
-static int open_bands(struct device_pool *pool, struct error *warning, struct error *err)
+/* Whether the bands that split `index` has now can serve in `plans` too. */
+static bool can_keep(const struct device_pool *pool, const struct split_plan *plans, size_t index)
 {
-    struct band_threads threads = threads_for(pool, pool->plans, warning);
+    struct thread_places now = threads_for(pool, pool->plans, index),
+                         next = threads_for(pool, plans, index);
+    bool threads_stay = split_plan_band_threads(&plans[index]) == 0 ||
+                        (now.next == next.next && now.own_cores == next.own_cores);
+    return threads_stay && split_plans_match(&pool->plans[index], &plans[index]) &&
+           split_is_sound(device_pool_split(pool, index));
+}
+
+/* Fills `kept` with each split's bands, or NULL. False if the cards have no room for the rest. */
+static bool choose_kept(const struct device_pool *pool, const struct split_plan *plans,
+                        struct bands **kept)
+{
+    struct claim present[DEVICE_SET_SIZE] = {0}, added[DEVICE_SET_SIZE] = {0};
+    for (size_t s = 0; s < pool->count; s++) {
+        kept[s] = can_keep(pool, plans, s) ? split_bands(device_pool_split(pool, s)) : NULL;
+        split_plan_claim(&pool->plans[s], present);
+        if (!kept[s])
+            split_plan_claim(&plans[s], added);
+    }
+    return division_make_room(pool->division, pool->loop, present, added);
+}
+
+/* Closes those of `bands` that are not in force. */
+static void close_unused(struct device_pool *pool, struct bands *const *bands)
+{
+    struct bands *unused[POOL_SPLITS_MAX] = {0};
+    for (size_t s = 0; s < pool->count; s++) {
+        if (!pool->group || bands[s] != split_bands(device_pool_split(pool, s)))
+            unused[s] = bands[s];
+        bands_halt(unused[s]);
+    }
     for (size_t s = 0; s < pool->count; s++)
-        if (split_open_bands(pool->splits[s], &pool->plans[s], &threads, err) < 0)
-            return -1;
+        pool->thread_is_stuck |= !bands_close(unused[s]);
+}
+
+static void list_bands(const struct device_pool *pool, struct bands **bands)
+{
+    for (size_t s = 0; s < pool->count; s++)
+        bands[s] = pool->group ? split_bands(device_pool_split(pool, s)) : NULL;
+}
+
+/* Puts `plans` and `bands` in force between two frames, and closes the bands that they replace. */
+static int switch_to(struct device_pool *pool, const struct split_plan *plans,
+                     struct bands *const *bands, struct error *err)
+{
+    struct bands *before[POOL_SPLITS_MAX] = {0};
+    list_bands(pool, before);
+    if (split_group_switch(pool->group, plans, bands, err) < 0)
+        return -1;
+    close_unused(pool, before);
+    memmove(pool->plans, plans, pool->count * sizeof *plans);
     return 0;
 }
 
-/* For the same reason, all halt before any is closed. */
-static void close_bands(struct device_pool *pool)
+static bool has_lost_a_device(const struct device_pool *pool, const struct split_plan *plans)
 {
-    for (size_t s = 0; s < pool->count && pool->splits[s]; s++)
-        split_halt_bands(pool->splits[s]);
-    for (size_t s = 0; s < pool->count && pool->splits[s]; s++)
-        pool->thread_is_stuck |= !split_close_bands(pool->splits[s]);
+    for (size_t s = 0; s < pool->count; s++)
+        for (size_t i = 0; i < plans[s].band_count; i++)
+            if (!device_can_be_planned(plans[s].bands[i].owner))
+                return true;
+    return false;
 }
+
+/* One attempt to put a plan in force. */
+struct attempt {
+    struct split_plan *plans;
+    struct bands *bands[POOL_SPLITS_MAX]; /* those that are kept, and then the new ones too */
+    bool recovery; /* only then is a sound device lost if new bands fail on it */
+    bool pause;    /* bands that are not kept close first, and their multiplies fail meanwhile */
+    struct error *warning;
+    size_t trial_count;
+    struct device *on_trial[DEVICE_SET_SIZE]; /* the workers' devices that it takes back */
+};
+
+/* Opens bands, and loads their matrices, for each split that keeps none. */
+static int prepare(struct device_pool *pool, struct attempt *attempt, struct error *err)
+{
+    for (size_t s = 0; s < pool->count; s++) {
+        struct bands **bands = &attempt->bands[s];
+        if (*bands)
+            continue;
+        struct bands_setup setup = {threads_for(pool, attempt->plans, s), &pool->pinned,
+                                    .tentative = !attempt->recovery};
+        setup.threads.warning = attempt->warning;
+        if (bands_open(&attempt->plans[s], &setup, bands, err) < 0 ||
+            split_load_into(device_pool_split(pool, s), *bands, err) < 0)
+            return -1;
+        if (has_lost_a_device(pool, attempt->plans))
+            return fail_runtime(err, "a device was lost meanwhile");
+        bands_confirm(*bands);
+    }
+    return 0;
+}
+
+/* Each multiply that names a device that is back gets its whole list of devices again. */
+static void begin_trial(const struct device_pool *pool, struct attempt *attempt)
+{
+    for (size_t s = 0; s < pool->count; s++) {
+        bool concerned = false;
+        EACH_NAMED (device, s) {
+            if (device_begin_trial(*device))
+                attempt->on_trial[attempt->trial_count++] = *device;
+            concerned |= device_failure(*device) && device_can_be_planned(*device);
+        }
+        if (!concerned)
+            continue;
+        attempt->plans[s].band_count = 0;
+        EACH_NAMED (device, s)
+            split_plan_add(&attempt->plans[s], *device);
+    }
+}
+
+static void end_trial(const struct attempt *attempt, bool passed)
+{
+    for (size_t i = 0; i < attempt->trial_count; i++)
+        device_end_trial(attempt->on_trial[i], passed);
+}
+
+/* The one way to any plan, the first too: prepare beside the frames, and switch between two. */
+static int take_up(struct device_pool *pool, struct attempt *attempt, struct error *err)
+{
+    if (attempt->pause && switch_to(pool, attempt->plans, attempt->bands, err) < 0)
+        return -1;
+    int result = prepare(pool, attempt, err);
+    /* A sound card that refused the new bands may yet take them once the old ones are closed. */
+    if (result < 0 && !attempt->pause && !has_lost_a_device(pool, attempt->plans))
+        pool->return_needs_pause = true;
+    if (result == 0) {
+        /* The trial ends first, since a frame does not run on a device that shows a failure. */
+        end_trial(attempt, true);
+        result = switch_to(pool, attempt->plans, attempt->bands, err);
+        for (size_t i = 0; result < 0 && i < attempt->trial_count; i++)
+            device_lose(attempt->on_trial[i], "a frame did not end in time for its return");
+    }
+    close_unused(pool, attempt->bands);
+    return result;
+}
+
+static int plan_again(struct device_pool *pool, struct attempt *attempt, bool may_pause,
+                      struct error *err)
+{
+    memcpy(attempt->plans, pool->plans, pool->count * sizeof *pool->plans);
+    if (!attempt->recovery)
+        begin_trial(pool, attempt);
+    if (place(pool, attempt->plans, err) < 0)
+        return -1;
+    bool crowded = !choose_kept(pool, attempt->plans, attempt->bands) ||
+                   (pool->return_needs_pause && !attempt->recovery);
+    pool->return_needs_pause = crowded && !attempt->recovery && !may_pause;
+    if (pool->return_needs_pause)
+        return fail_runtime(err, "a card has no room for new bands beside those that run, so the "
+                                 "worker waits until the loop is open");
+    /* A card's memory is freed only when no resident kernel runs, so no band can be kept. */
+    if (crowded)
+        memset(attempt->bands, 0, sizeof attempt->bands);
+    attempt->pause = attempt->recovery || crowded;
+    return 0;
+}
+
+int device_pool_change(struct device_pool *pool, bool may_pause, struct error *err)
+{
+    if (!device_pool_wants_change(pool, may_pause))
+        return 0;
+    struct split_plan *plans = calloc(pool->count + 1, sizeof *plans);
+    if (!plans)
+        return fail_memory(err);
+    struct attempt attempt = {plans, .recovery = device_pool_needs_recovery(pool)};
+    int result;
+    /* Each further turn follows the loss of a further device, so this ends. */
+    do
+        result = plan_again(pool, &attempt, may_pause, err) < 0 ? -1 : take_up(pool, &attempt, err);
+    while (result < 0 && attempt.recovery && has_lost_a_device(pool, plans));
+    end_trial(&attempt, false);
+    free(plans);
+    return result;
+}
+
+bool device_pool_needs_recovery(const struct device_pool *pool)
+{
+    for (size_t s = 0; pool->group && s < pool->count; s++)
+        if (!split_is_sound(device_pool_split(pool, s)))
+            return true;
+    return false;
+}
+
+bool device_pool_wants_change(const struct device_pool *pool, bool may_pause)
+{
+    bool offered = false;
+    for (size_t s = 0; s < pool->count; s++)
+        EACH_NAMED (device, s)
+            offered |= device_is_offered(*device);
+    return (offered && (may_pause || !pool->return_needs_pause)) ||
+           device_pool_needs_recovery(pool);
+}
+
+/* Opening and closing. */
 
 int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
                      struct error *warning, struct error *err)
@@ -194,168 +362,40 @@ int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
             cpus[i] = realtime->cpus[i];
         pool->realtime = (struct realtime){realtime->priority, cpus, realtime->cpu_count};
     }
-    for (size_t s = 0; s < pool->count; s++) {
-        pool->splits[s] = split_create(pool->devices, &pool->plans[s], err);
-        if (!pool->splits[s])
-            return -1;
-    }
-    if (open_bands(pool, warning, err) < 0)
+    pool->group = split_group_create(pool->plans, pool->count, err);
+    struct attempt attempt = {pool->plans, .pause = true, .warning = warning};
+    if (!pool->group || take_up(pool, &attempt, err) < 0)
         return -1;
     note_storages(pool);
+    /* An earlier pool of this loop may have lost a device that the settings name. */
+    for (size_t s = 0; s < pool->count; s++)
+        EACH_NAMED (device, s)
+            if (split_plan_bands_on(&pool->plans[s], *device) == 0)
+                split_show_lost(device_pool_split(pool, s), *device);
     return 0;
 }
 
 struct split *device_pool_split(const struct device_pool *pool, size_t index)
 {
-    return pool->splits[index];
+    return split_group_member(pool->group, index);
 }
 
 void device_pool_close(struct device_pool *pool)
 {
     if (!pool)
         return;
-    close_bands(pool);
-    for (size_t s = 0; s < pool->count; s++) {
-        split_free(pool->splits[s]);
+    struct bands *bands[POOL_SPLITS_MAX] = {0};
+    list_bands(pool, bands);
+    split_group_free(pool->group);
+    pool->group = NULL;
+    close_unused(pool, bands);
+    pinned_inputs_forget(&pool->pinned);
+    for (size_t s = 0; s < pool->count; s++)
         free((char *)pool->requests[s].stage);
-    }
-    if (!pool->thread_is_stuck)
-        device_set_free(pool->devices);
+    if (pool->thread_is_stuck)
+        division_abandon(pool->division);
+    else
+        division_release(pool->division);
     free((int *)pool->realtime.cpus);
     free(pool);
-}
-
-bool device_pool_needs_recovery(const struct device_pool *pool)
-{
-    for (size_t s = 0; s < pool->count && pool->splits[s]; s++)
-        if (!split_is_sound(pool->splits[s]))
-            return true;
-    return false;
-}
-
-static int rebuild(struct device_pool *pool, unsigned losses, struct error *err)
-{
-    if (plan_again(pool, pool->plans, err) < 0 || open_bands(pool, NULL, err) < 0)
-        return -1;
-    for (size_t s = 0; s < pool->count && device_set_losses(pool->devices) == losses; s++)
-        if (split_reload(pool->splits[s], err) < 0)
-            return -1;
-    return 0;
-}
-
-int device_pool_recover(struct device_pool *pool, struct error *err)
-{
-    if (!device_pool_needs_recovery(pool))
-        return 0;
-    for (size_t s = 0; s < pool->count; s++)
-        if (split_await_lead(pool->splits[s], err) < 0)
-            return -1;
-    /* A further turn follows only on the loss of a further card, so this ends. */
-    unsigned losses;
-    int result;
-    do {
-        close_bands(pool);
-        losses = device_set_losses(pool->devices);
-        result = rebuild(pool, losses, err);
-    } while (device_set_losses(pool->devices) != losses);
-    for (size_t s = 0; result == 0 && s < pool->count; s++)
-        split_resume(pool->splits[s], losses);
-    return result;
-}
-
-/* Bands that share their device's multiprocessors and memory cannot have successors beside them. */
-static bool return_needs_pause(const struct device_pool *pool)
-{
-    for (const struct split_plan *plan = pool->plans; plan < pool->plans + pool->count; plan++)
-        for (size_t i = 0; i < plan->band_count; i++)
-            if (plan->bands[i].how.sharing != SHARING_NONE)
-                return true;
-    return false;
-}
-
-bool device_pool_can_take_back(const struct device_pool *pool, bool may_pause)
-{
-    return device_set_has_offers(pool->devices) && !device_pool_needs_recovery(pool) &&
-           (may_pause || !return_needs_pause(pool));
-}
-
-/* Gives a multiply that names a device on trial its whole list again. */
-static void restore_lists(const struct device_pool *pool, struct split_plan *plans)
-{
-    for (size_t s = 0; s < pool->count; s++) {
-        size_t count = pool->requests[s].device_count;
-        bool concerned = false;
-        for (size_t i = 0; i < count; i++)
-            concerned |=
-                device_failure(pool->named[s][i]) && device_can_be_planned(pool->named[s][i]);
-        if (concerned)
-            plans[s].band_count = 0;
-        for (size_t i = 0; concerned && i < count; i++)
-            split_plan_add(&plans[s], pool->named[s][i]);
-    }
-}
-
-static int close_spares(struct device_pool *pool, struct error *err)
-{
-    for (size_t s = 0; s < pool->count; s++)
-        if (split_await_spare(pool->splits[s], err) < 0)
-            return -1;
-    for (size_t s = 0; s < pool->count; s++)
-        split_halt_spare(pool->splits[s]);
-    for (size_t s = 0; s < pool->count; s++)
-        pool->thread_is_stuck |= !split_close_spare(pool->splits[s]);
-    return 0;
-}
-
-static int prepare_spares(struct device_pool *pool, struct split_plan *plans, size_t on_trial,
-                          struct error *err)
-{
-    memcpy(plans, pool->plans, pool->count * sizeof *plans);
-    restore_lists(pool, plans);
-    if (plan_again(pool, plans, err) < 0)
-        return -1;
-    struct band_threads threads = threads_for(pool, plans, NULL);
-    for (size_t s = 0; s < pool->count; s++)
-        if (split_open_spare(pool->splits[s], &plans[s], &threads, err) < 0)
-            return -1;
-    for (size_t s = 0; s < pool->count; s++)
-        if (split_load_spare(pool->splits[s], err) < 0)
-            return -1;
-    if (device_set_on_trial(pool->devices) != on_trial || device_pool_needs_recovery(pool))
-        return fail_runtime(err, "a device was lost meanwhile");
-    return 0;
-}
-
-static int take_back_beside_frames(struct device_pool *pool, struct error *err)
-{
-    if (close_spares(pool, err) < 0)
-        return -1;
-    struct split_plan *plans = calloc(pool->count + 1, sizeof *plans);
-    if (!plans)
-        return fail_memory(err);
-    int result = prepare_spares(pool, plans, device_set_begin_trial(pool->devices), err);
-    if (result == 0) {
-        device_set_end_trial(pool->devices, true);
-        memcpy(pool->plans, plans, pool->count * sizeof *plans);
-        for (size_t s = 0; s < pool->count; s++)
-            split_switch(pool->splits[s], &pool->plans[s]);
-    }
-    free(plans);
-    /* If the lead is stuck in a frame, they are closed with the next change of bands. */
-    close_spares(pool, NULL);
-    device_set_end_trial(pool->devices, false);
-    return result;
-}
-
-int device_pool_take_back(struct device_pool *pool, struct error *err)
-{
-    if (!device_pool_can_take_back(pool, true))
-        return device_pool_recover(pool, err);
-    if (!return_needs_pause(pool))
-        return take_back_beside_frames(pool, err);
-    device_set_begin_trial(pool->devices);
-    restore_lists(pool, pool->plans);
-    device_set_upset(pool->devices);
-    device_set_end_trial(pool->devices, true);
-    return device_pool_recover(pool, err);
 }

@@ -1,32 +1,33 @@
 /*
- * The devices of a loop, and the splits of all its multiplies. They are planned together,
- * because multiplies on one card must share it. For control threads, unless a comment says more.
+ * The splits of all multiplies of one loop, on that loop's part of the process's devices
+ * (division.h). They are planned together, because multiplies on one card must share it. For
+ * control threads, unless a comment says more.
  */
 #ifndef LIB_DEVICE_POOL_H
 #define LIB_DEVICE_POOL_H
 
-#include "lib/device/plan.h"
+#include "lib/device/division.h"
 #include "lib/device/split.h"
 #include "lib/util/realtime.h"
 
 enum { POOL_SPLITS_MAX = SPLIT_REQUESTS_MAX, STORAGES_SIZE = POOL_SPLITS_MAX * DEVICES_MAX + 1 };
 
-/* The camera and the mirror's driver need a core each. */
-enum { CORES_LEFT_FREE = 2 };
-
 struct device_pool;
 
 /*
  * Plans a split for each request, of which there may be none, and allocates nothing on a device.
- * Keeps no pointer into `requests`. `cores` is how many may be used where the choice is ours; 0
+ * Keeps a reference to the division, and no pointer into `requests`.
+ */
+struct device_pool *device_pool_plan_within(struct division *division, size_t loop,
+                                            const struct split_request *requests, size_t count,
+                                            struct error *err);
+/*
+ * The same for a program's only loop. `cores` is how many may be used where the choice is ours; 0
  * means all but those that a camera and a mirror need.
  */
 struct device_pool *device_pool_plan(const struct split_request *requests, size_t count,
                                      size_t cores, struct error *err);
-/* The same for a loop that has only a part of the host. */
-struct device_pool *device_pool_plan_within(const struct split_request *requests, size_t count,
-                                            const struct allotment *allotment, struct error *err);
-/* The plan for request `index`, until a recovery changes it or the pool is closed. */
+/* The plan for request `index`, until device_pool_change or device_pool_close. */
 const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index);
 
 /*
@@ -52,24 +53,26 @@ struct split *device_pool_split(const struct device_pool *pool, size_t index);
  */
 void device_pool_close(struct device_pool *pool);
 
-/* Any thread. True from the loss of a device until its rows have moved. Frames fail meanwhile. */
+/*
+ * Any thread. True from the loss of a device that the loop uses until its rows have moved. The
+ * multiplies that had a band there fail meanwhile.
+ */
 bool device_pool_needs_recovery(const struct device_pool *pool);
 /*
- * Plans again over the surviving cards and the CPU, and loads the loaded matrices there. The lead
- * may go on with its frames, which fail at once until this is done. It must not run at the same
- * time as split_load or split_unload. After a failure it may be called again.
+ * Whether a device is lost, or a lost worker answers again. `may_pause` says that a worker's return
+ * may cost frames, as when the loop is open. Not during device_pool_change.
  */
-int device_pool_recover(struct device_pool *pool, struct error *err);
-
+bool device_pool_wants_change(const struct device_pool *pool, bool may_pause);
 /*
- * Whether a lost worker answers again and can have its rows back now. Not beside a recovery or a
- * return. While any band is on a card, that takes a recovery, and so needs `may_pause`.
+ * Plans again, without the devices that are lost or else with the workers that are back. The lead
+ * goes on with its frames. A multiply whose plan is the same keeps its bands, running. The others
+ * get new bands, which are loaded beside the frames and take over between two.
+ *
+ * A return fails no frame, and a return that fails changes nothing. Only where a card has no room
+ * for old and new bands together does it need `may_pause`, and then all multiplies fail meanwhile.
+ *
+ * Must not run at the same time as split_load or split_unload. May be called again after a failure.
  */
-bool device_pool_can_take_back(const struct device_pool *pool, bool may_pause);
-/*
- * Gives it its rows, under the rules of device_pool_recover. If no band is on a card, the new bands
- * are loaded beside the frames and take over between two, and a failure changes nothing.
- */
-int device_pool_take_back(struct device_pool *pool, struct error *err);
+int device_pool_change(struct device_pool *pool, bool may_pause, struct error *err);
 
 #endif

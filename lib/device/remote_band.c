@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 
-/* As for a card on this host. A worker's CPU is given a nanosecond for each byte beside that. */
+/* The same limit as for a card on this host. A worker's CPU gets 1 ns more for each byte. */
 #define FRAME_LIMIT_NS (250 * NS_PER_MS)
 /* A card's first frame starts its kernel. */
 #define CARD_START_NS (5 * NS_PER_S)
@@ -52,8 +52,8 @@ static int ask(struct remote_band *band, struct message *message, int64_t spin_n
     const struct link_wait wait = {spin_ns, CONTROL_WAIT.limit_ns};
     message->serial = (uint16_t)band->number;
     const char *failure = remote_host_is_lost(band->host) ? "the connection was closed"
-                                                          : channel_send(control, *message, wait);
-    if (failure || (failure = channel_receive(control, message, wait)))
+                                                          : message_send(control, *message, wait);
+    if (failure || (failure = message_receive(control, message, wait)))
         return fail_link(band, failure, err);
     return message->kind == MESSAGE_REFUSAL ? fail_runtime(err, "%s", (const char *)message->body)
                                             : 0;
@@ -116,7 +116,7 @@ static int open_on_worker(struct remote_band *band, const struct band_spec *spec
     if (!band->link)
         return fail_link(band, why.text, err);
     const char *failure =
-        channel_send(remote_host_control(band->host), channel_address(band->link), CONTROL_WAIT);
+        message_send(remote_host_control(band->host), message_address(band->link), CONTROL_WAIT);
     if (failure || remote_links->connect(band->link, message.body, message.size, &why) < 0)
         return fail_link(band, failure ? failure : why.text, err);
     band->piece =
@@ -203,7 +203,7 @@ static void remote_use(void *handle, int slot)
     ((struct remote_band *)handle)->slot = (uint8_t)slot;
 }
 
-/* The band's own thread. After a failure it sends nothing more, and takes no answer. */
+/* The band's own thread. After a failure the band sends nothing more, and takes no answer. */
 
 static void lose_link(struct remote_band *band, const char *failure)
 {
@@ -221,7 +221,7 @@ static void send_columns(struct remote_band *band, enum message_kind kind, size_
                               band->x + first,
                               (end - first) * sizeof(float)};
     if (!band->failure)
-        lose_link(band, channel_send(band->link, message, band->wait));
+        lose_link(band, message_send(band->link, message, band->wait));
 }
 
 /* Ends the frame. Returns the body of the answer, or NULL if that is not the one expected. */
@@ -230,7 +230,7 @@ static const void *await_answer(struct remote_band *band, enum message_kind kind
     struct link_wait wait = {band->wait.spin_ns, band->wait.limit_ns + band->start_ns};
     struct message answer = {0};
     if (!band->failure)
-        lose_link(band, channel_receive(band->link, &answer, wait));
+        lose_link(band, message_receive(band->link, &answer, wait));
     if (!band->failure && answer.kind == MESSAGE_REFUSAL) {
         band->failure = memcpy(band->refusal, answer.body, answer.size);
         device_lose(band->device, band->failure);
@@ -255,7 +255,7 @@ static void remote_announce(void *handle, size_t first, size_t end)
     band->sent += end - first;
 }
 
-/* It waits for the worker, so that no column is on its way when the matrix is unloaded. */
+/* Cancelling waits for the worker, so that no column is on its way when the matrix is unloaded. */
 static void remote_cancel(void *handle)
 {
     struct remote_band *band = handle;

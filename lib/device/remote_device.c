@@ -8,7 +8,7 @@
 #include "lib/device/remote_band.h"
 #include "lib/remote/description.h"
 
-/* A guess at a frame's way there and back, in µs. It counts only in where a lost band's rows go. */
+/* A guess at a frame's way there and back, in µs. It only decides where a lost band's rows go. */
 #define ROUND_TRIP 30.0
 
 struct remote_device {

@@ -10,7 +10,7 @@
 #include "lib/remote/handshake.h"
 #include "lib/util/log.h"
 
-/* Frames notice much sooner. This is for the times between them. */
+/* A frame notices a silent worker much sooner. This limit is for times without frames. */
 #define SILENCE_LIMIT_NS (2 * NS_PER_S)
 #define LOOK_EVERY_NS (200 * NS_PER_MS)
 /*
@@ -50,7 +50,7 @@ struct remote_host {
 
 void remote_host_lose(struct remote_host *host, const char *reason)
 {
-    /* In this order, so that the first reason is the one that is shown. */
+    /* The devices are lost first, so that they show this reason and not that of a broken wait. */
     for (size_t i = 0; i < host->device_count; i++)
         device_lose(host->devices[i], reason);
     atomic_store(&host->lost, true);
@@ -63,7 +63,7 @@ bool remote_host_is_lost(const struct remote_host *host)
 
 /* The watcher. */
 
-/* The plan was made for the card that was there at first. */
+/* The plan was made for the card that was there at first, so a lesser card will not do. */
 static bool has_again(const struct remote_host *host, const struct description *now,
                       struct device_id id)
 {
@@ -222,7 +222,7 @@ static int start_session(struct remote_host *host, struct error *err)
         connection_send(connection, message, err) < 0 ||
         !(host->control = remote_host_open_link(host, LINK_ADDRESS_MAX, err)) ||
         connection_expect(connection, MESSAGE_ADDRESS, NULL, &message, err) < 0 ||
-        connection_send(connection, channel_address(host->control), err) < 0 ||
+        connection_send(connection, message_address(host->control), err) < 0 ||
         remote_links->connect(host->control, message.body, message.size, err) < 0) {
         end_session(host);
         return -1;

@@ -6,7 +6,7 @@
 #define LIB_DEVICE_REMOTE_HOST_H
 
 #include "lib/device/device.h"
-#include "lib/remote/channel.h"
+#include "lib/remote/messaging.h"
 
 struct remote_host;
 
@@ -15,9 +15,9 @@ struct remote_host;
 /* Asks the worker at ADDRESS:PORT what it has. Takes nothing on it. */
 struct remote_host *remote_host_create(const char *address, const char *key_file,
                                        struct error *err);
-/* As it was at first. */
+/* What the worker said that it had when it was first asked. */
 const struct description *remote_host_description(const struct remote_host *host);
-/* Before any band opens. */
+/* Makes `device` one of the host's. Call it before any band opens. */
 void remote_host_add(struct remote_host *host, struct device *device);
 /* Frees the host once no device is left on it. `device` may be NULL. */
 void remote_host_release(struct remote_host *host, const struct device *device);
@@ -25,7 +25,7 @@ void remote_host_release(struct remote_host *host, const struct device *device);
 /* Returns a number for one more band, or -1. The first starts a session, and the last ends it. */
 int remote_host_reserve(struct remote_host *host, struct error *err);
 void remote_host_unreserve(struct remote_host *host, int band);
-/* For a band that has a number. */
+/* The link for control messages, which exists while any band has a number. */
 struct link *remote_host_control(const struct remote_host *host);
 /* Opens a link whose waits end when the host is lost. */
 struct link *remote_host_open_link(struct remote_host *host, size_t body_max, struct error *err);

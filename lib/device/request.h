@@ -17,7 +17,7 @@ struct split_request {
     const struct device_id *devices;
     size_t device_count;  /* 0: choose */
     const char *key_file; /* for devices on other hosts, or NULL */
-    /* Where several loops are planned together: which it is in, and the cores that that has. */
+    /* Where several loops are planned together: the multiply's loop, and that loop's cores. */
     size_t loop, loop_cores;
 };
 

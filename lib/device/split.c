@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "lib/device/split_control.h"
 
-/* How long a recovery waits for the lead to end the frame that it is in. */
+/* How long a switch waits for the lead to end the frame that it is in. */
 #define FRAME_END_LIMIT_NS (2 * NS_PER_S)
 
 struct split_matrix {
@@ -17,7 +17,7 @@ struct split_matrix {
     struct matrix_view view;
 };
 
-/* A line of the status. It stays when a recovery takes the band away. */
+/* A line of the status. The line stays when a later plan takes the band away. */
 struct entry {
     const struct device *device;
     const char *engine;
@@ -27,86 +27,103 @@ struct entry {
 };
 
 /*
- * The bands are sound while the number of losses is the one that they were planned for. The lead
- * sets `in_use` and then checks that. A recovery knows that they are not sound, and then checks
- * `in_use`. Both are sequentially consistent, so the two never have the bands at the same time.
+ * Each split has two sides, and frames run on the side that STATE_SIDE names. The control thread
+ * puts the next bands on the other side. It then flips STATE_SIDE itself, or, if the lead is in a
+ * frame, sets STATE_ASKED so that the lead flips it at the frame's end. So a frame never runs on
+ * the bands of two plans, whose kernels could wait for each other's multiprocessors.
  */
+enum { STATE_SIDE = 1, STATE_IN_FRAME = 2, STATE_ASKED = 4 };
+
+struct side {
+    struct bands *bands; /* NULL while the split has none, and its frames fail */
+    unsigned serial;     /* tells these bands from earlier ones at the same address */
+};
+
 struct split {
-    struct device_set *devices;
+    struct split_group *group;
     size_t rows, max_columns;
-    /*
-     * Frames run on the set whose turn it is. The other is NULL, or the spare: made ready beside
-     * the frames, or just relieved. The lead has let go of that when `in_use` is false, or when
-     * `taken_turn` has followed `turn`.
-     */
-    struct bands *sets[2];
-    atomic_uint turn, taken_turn;
-    atomic_uint planned_losses;
-    atomic_bool in_use;
+    struct side sides[2];
     _Atomic enum route route;
 
     /* The lead's. */
-    bool in_frame;
-    struct bands *bands; /* that it took last */
+    struct bands *bands; /* those of the frame under way, or NULL */
     const struct split_matrix *current;
-    bool current_is_used; /* by the bands that were planned for `used_losses` */
-    unsigned used_losses;
-    float *idle_x; /* takes the x of a frame that cannot run */
+    unsigned used_serial; /* of the bands that have `current` in use, or 0 */
+    float *idle_x;        /* takes the x of a frame that cannot run */
 
     struct split_matrix matrices[BAND_SLOTS];
 
     pthread_mutex_t status_lock;
     struct entry entries[DEVICES_MAX];
     size_t entry_count;
-    const struct bands *shown; /* the bands, while they are fully open */
+    const struct bands *shown; /* the bands in force, or NULL */
 };
 
-bool split_is_sound(const struct split *split)
-{
-    return atomic_load(&split->planned_losses) == device_set_losses(split->devices);
-}
+struct split_group {
+    atomic_uint state;
+    /* The lead's. */
+    unsigned holders; /* the splits that are in a frame */
+    unsigned side;    /* while there are any */
 
-static struct bands **set_in_force(struct split *split)
-{
-    return &split->sets[atomic_load(&split->turn) % 2];
-}
-
-static struct bands **spare_set(struct split *split)
-{
-    return &split->sets[(atomic_load(&split->turn) + 1) % 2];
-}
+    unsigned last_serial;
+    size_t count;
+    struct split splits[];
+};
 
 /* The pool. */
 
-struct split *split_create(struct device_set *devices, const struct split_plan *plan,
-                           struct error *err)
+struct split_group *split_group_create(const struct split_plan *plans, size_t count,
+                                       struct error *err)
 {
-    struct split *split = buffer_alloc(1, sizeof *split);
-    float *idle_x = pages_alloc(plan->max_columns * sizeof(float));
-    if (!split || !idle_x) {
-        free(split);
-        pages_free(idle_x, plan->max_columns * sizeof(float));
-        fail_memory(err);
-        return NULL;
+    struct split_group *group = buffer_alloc(1, sizeof *group + count * sizeof *group->splits);
+    bool whole = group != NULL;
+    for (size_t s = 0; whole && s < count; s++) {
+        struct split *split = &group->splits[group->count++];
+        split->group = group;
+        split->rows = plans[s].rows;
+        split->max_columns = plans[s].max_columns;
+        split->idle_x = pages_alloc(split->max_columns * sizeof(float));
+        pthread_mutex_init(&split->status_lock, NULL);
+        whole = split->idle_x != NULL;
     }
-    split->devices = devices;
-    split->rows = plan->rows;
-    split->max_columns = plan->max_columns;
-    split->idle_x = idle_x;
-    pthread_mutex_init(&split->status_lock, NULL);
-    return split;
+    if (whole)
+        return group;
+    split_group_free(group);
+    fail_memory(err);
+    return NULL;
 }
 
-void split_free(struct split *split)
+void split_group_free(struct split_group *group)
 {
-    if (!split)
-        return;
-    pthread_mutex_destroy(&split->status_lock);
-    pages_free(split->idle_x, split->max_columns * sizeof(float));
-    free(split);
+    for (size_t s = 0; group && s < group->count; s++) {
+        struct split *split = &group->splits[s];
+        pthread_mutex_destroy(&split->status_lock);
+        pages_free(split->idle_x, split->max_columns * sizeof(float));
+    }
+    free(group);
 }
 
-/* One that the device had before, or else a new one, or else any that is no longer needed. */
+struct split *split_group_member(struct split_group *group, size_t index)
+{
+    return &group->splits[index];
+}
+
+struct bands *split_bands(const struct split *split)
+{
+    return split->sides[atomic_load(&split->group->state) & STATE_SIDE].bands;
+}
+
+bool split_is_sound(struct split *split)
+{
+    pthread_mutex_lock(&split->status_lock);
+    bool sound = split->shown && bands_are_sound(split->shown);
+    for (size_t i = 0; i < split->entry_count; i++)
+        sound &= !split->entries[i].planned || !device_failure(split->entries[i].device);
+    pthread_mutex_unlock(&split->status_lock);
+    return sound;
+}
+
+/* The line that the device had before, or else a new line, or else any that is no longer needed. */
 static struct entry *entry_for(struct split *split, const struct device *device)
 {
     struct entry *spare = split->entries;
@@ -120,7 +137,14 @@ static struct entry *entry_for(struct split *split, const struct device *device)
     return split->entry_count < DEVICES_MAX ? &split->entries[split->entry_count++] : spare;
 }
 
-static void show_plan(struct split *split, const struct split_plan *plan)
+void split_show_lost(struct split *split, const struct device *device)
+{
+    pthread_mutex_lock(&split->status_lock);
+    *entry_for(split, device) = (struct entry){.device = device, .engine = ""};
+    pthread_mutex_unlock(&split->status_lock);
+}
+
+static void show(struct split *split, const struct split_plan *plan, const struct bands *bands)
 {
     pthread_mutex_lock(&split->status_lock);
     for (size_t i = 0; i < split->entry_count; i++) {
@@ -132,29 +156,11 @@ static void show_plan(struct split *split, const struct split_plan *plan)
         *entry_for(split, band->owner) =
             (struct entry){band->owner, band->engine, band->rows, true, i};
     }
-    pthread_mutex_unlock(&split->status_lock);
-}
-
-static void show_bands(struct split *split, const struct bands *bands)
-{
-    pthread_mutex_lock(&split->status_lock);
     split->shown = bands;
     pthread_mutex_unlock(&split->status_lock);
 }
 
-int split_open_bands(struct split *split, const struct split_plan *plan,
-                     struct band_threads *threads, struct error *err)
-{
-    struct bands **bands = set_in_force(split);
-    show_plan(split, plan);
-    if (bands_open(plan, threads, bands, err) < 0)
-        return -1;
-    show_bands(split, *bands);
-    atomic_store(&split->route, bands_route(*bands));
-    return 0;
-}
-
-static int load_all(const struct split *split, struct bands *bands, struct error *err)
+int split_load_into(const struct split *split, struct bands *bands, struct error *err)
 {
     for (int slot = 0; slot < BAND_SLOTS; slot++)
         if (split->matrices[slot].loaded &&
@@ -163,92 +169,49 @@ static int load_all(const struct split *split, struct bands *bands, struct error
     return 0;
 }
 
-int split_reload(struct split *split, struct error *err)
+/* False if the lead stayed in its frame, and the request was withdrawn. */
+static bool flip_side(struct split_group *group)
 {
-    return load_all(split, *set_in_force(split), err);
+    /* The naps are short, since the next frame waits until the old bands have halted. */
+    const int64_t nap_ns = 20 * NS_PER_US, end_ns = clock_now_ns() + FRAME_END_LIMIT_NS;
+    unsigned state = atomic_load(&group->state);
+    while (!atomic_compare_exchange_weak(
+        &group->state, &state, state & STATE_IN_FRAME ? state | STATE_ASKED : state ^ STATE_SIDE))
+        continue;
+    for (; atomic_load(&group->state) & STATE_ASKED; clock_sleep(nap_ns))
+        if (clock_now_ns() > end_ns)
+            return !(atomic_fetch_and(&group->state, ~(unsigned)STATE_ASKED) & STATE_ASKED);
+    return true;
 }
 
-int split_open_spare(struct split *split, const struct split_plan *plan,
-                     struct band_threads *threads, struct error *err)
+int split_group_switch(struct split_group *group, const struct split_plan *plans,
+                       struct bands *const *bands, struct error *err)
 {
-    return bands_open(plan, threads, spare_set(split), err);
-}
-
-int split_load_spare(struct split *split, struct error *err)
-{
-    return load_all(split, *spare_set(split), err);
-}
-
-void split_switch(struct split *split, const struct split_plan *plan)
-{
-    struct bands *next = *spare_set(split);
-    atomic_fetch_add(&split->turn, 1);
-    atomic_store(&split->route, bands_route(next));
-    show_bands(split, NULL);
-    show_plan(split, plan);
-    show_bands(split, next);
-}
-
-void split_halt_spare(struct split *split)
-{
-    bands_halt(*spare_set(split));
-}
-
-bool split_close_spare(struct split *split)
-{
-    bool ended = bands_close(*spare_set(split));
-    *spare_set(split) = NULL;
-    return ended;
-}
-
-void split_resume(struct split *split, unsigned losses)
-{
-    atomic_store(&split->planned_losses, losses);
-}
-
-static bool lead_may_hold(const struct split *split, bool only_spare)
-{
-    return atomic_load(&split->in_use) &&
-           !(only_spare && atomic_load(&split->taken_turn) == atomic_load(&split->turn));
-}
-
-static int await_lead(const struct split *split, bool only_spare, struct error *err)
-{
-    const int64_t nap_ns = 100 * NS_PER_US;
-    for (int64_t waited_ns = 0; lead_may_hold(split, only_spare); waited_ns += nap_ns) {
-        if (waited_ns > FRAME_END_LIMIT_NS)
-            return fail_runtime(err, "a frame is still under way");
-        clock_sleep(nap_ns);
+    unsigned side = atomic_load(&group->state) & STATE_SIDE;
+    for (size_t s = 0; s < group->count; s++) {
+        struct side *sides = group->splits[s].sides;
+        sides[!side] = bands[s] == sides[side].bands
+                           ? sides[side]
+                           : (struct side){bands[s], ++group->last_serial};
+    }
+    if (!flip_side(group))
+        return fail_runtime(err, "a frame is still under way");
+    for (size_t s = 0; s < group->count; s++) {
+        if (bands[s])
+            atomic_store(&group->splits[s].route, bands_route(bands[s]));
+        show(&group->splits[s], &plans[s], bands[s]);
     }
     return 0;
 }
 
-int split_await_lead(struct split *split, struct error *err)
-{
-    return await_lead(split, false, err);
-}
+/* Control thread. */
 
-int split_await_spare(struct split *split, struct error *err)
+/* Bands that are not sound are left alone, since their successors will load every matrix. */
+static struct bands *sound_bands(const struct split *split)
 {
-    return await_lead(split, true, err);
+    struct bands *bands = split_bands(split);
+    return bands && bands_are_sound(bands) ? bands : NULL;
 }
-
-void split_halt_bands(struct split *split)
-{
-    split_halt_spare(split);
-    bands_halt(*set_in_force(split));
-}
-
-bool split_close_bands(struct split *split)
-{
-    show_bands(split, NULL);
-    bool ended = split_close_spare(split);
-    ended &= bands_close(*set_in_force(split));
-    *set_in_force(split) = NULL;
-    return ended;
-}
-
-/* Control thread. Bands that are not sound are left alone: the recovery loads their successors. */
 
 struct split_matrix *split_load(struct split *split, const struct matrix_view *view,
                                 struct error *err)
@@ -267,7 +230,8 @@ struct split_matrix *split_load(struct split *split, const struct matrix_view *v
         return NULL;
     }
     *matrix = (struct split_matrix){split, true, slot, *view};
-    if (split_is_sound(split) && bands_load(*set_in_force(split), slot, view, err) < 0) {
+    struct bands *bands = sound_bands(split);
+    if (bands && bands_load(bands, slot, view, err) < 0) {
         split_unload(matrix);
         return NULL;
     }
@@ -278,52 +242,53 @@ void split_unload(struct split_matrix *matrix)
 {
     if (!matrix)
         return;
-    if (split_is_sound(matrix->split))
-        bands_unload(*set_in_force(matrix->split), matrix->slot);
+    struct bands *bands = sound_bands(matrix->split);
+    if (bands)
+        bands_unload(bands, matrix->slot);
     matrix->loaded = false;
 }
 
 /* Lead thread. */
 
-static void release_bands(struct split *split)
+static void release_bands(struct split_group *group)
 {
-    atomic_store_explicit(&split->in_use, false, memory_order_release);
+    if (--group->holders > 0)
+        return;
+    unsigned state = group->side | STATE_IN_FRAME;
+    while (!atomic_compare_exchange_weak(&group->state, &state,
+                                         state & STATE_ASKED ? !group->side : group->side))
+        continue;
 }
 
-/* Takes the bands if they are sound, and sees that they have the current matrix in use. */
-static bool take_bands(struct split *split)
+/* The bands, with the current matrix in use and held until release_bands; or NULL. */
+static struct bands *take_bands(struct split *split)
 {
-    atomic_store(&split->in_use, true);
-    if (!split->current || !split_is_sound(split)) {
-        release_bands(split);
-        return false;
+    struct split_group *group = split->group;
+    if (group->holders++ == 0)
+        group->side = atomic_fetch_add(&group->state, STATE_IN_FRAME) & STATE_SIDE;
+    const struct side *side = &split->sides[group->side];
+    if (!split->current || !side->bands || !bands_are_sound(side->bands)) {
+        release_bands(group);
+        return NULL;
     }
-    unsigned losses = atomic_load_explicit(&split->planned_losses, memory_order_relaxed);
-    unsigned turn = atomic_load(&split->turn);
-    split->bands = split->sets[turn % 2];
-    if (turn != atomic_load_explicit(&split->taken_turn, memory_order_relaxed)) {
-        atomic_store(&split->taken_turn, turn);
-        split->current_is_used = false;
-    }
-    if (!split->current_is_used || split->used_losses != losses)
-        bands_use(split->bands, split->current->slot, split->current->view.columns);
-    split->current_is_used = true;
-    split->used_losses = losses;
-    return true;
+    if (split->used_serial != side->serial)
+        bands_use(side->bands, split->current->slot, split->current->view.columns);
+    split->used_serial = side->serial;
+    return side->bands;
 }
 
 void split_use(struct split *split, struct split_matrix *matrix)
 {
     split->current = matrix;
-    split->current_is_used = false;
-    if (!split->in_frame && take_bands(split))
-        release_bands(split);
+    split->used_serial = 0;
+    if (!split->bands && take_bands(split))
+        release_bands(split->group);
 }
 
 float *split_begin(struct split *split)
 {
-    split->in_frame = take_bands(split);
-    return split->in_frame ? bands_begin(split->bands) : split->idle_x;
+    split->bands = take_bands(split);
+    return split->bands ? bands_begin(split->bands) : split->idle_x;
 }
 
 enum route split_route(const struct split *split)
@@ -333,32 +298,32 @@ enum route split_route(const struct split *split)
 
 void split_announce(struct split *split, size_t first, size_t end)
 {
-    if (split->in_frame)
+    if (split->bands)
         bands_announce(split->bands, first, end);
 }
 
 bool split_finish(struct split *split, float *y)
 {
-    if (!split->in_frame)
+    if (!split->bands)
         return false;
     bands_finish(split->bands, y);
-    return split_is_sound(split);
+    return bands_are_sound(split->bands);
 }
 
 void split_cancel(struct split *split)
 {
-    if (split->in_frame && split_is_sound(split))
+    if (split->bands && bands_are_sound(split->bands))
         bands_cancel(split->bands);
 }
 
 void split_rest(struct split *split)
 {
-    if (!split->in_frame)
+    if (!split->bands)
         return;
-    if (split_is_sound(split))
+    if (bands_are_sound(split->bands))
         bands_rest(split->bands);
-    split->in_frame = false;
-    release_bands(split);
+    split->bands = NULL;
+    release_bands(split->group);
 }
 
 size_t split_status(const struct split *split, struct band_status bands[DEVICES_MAX])

@@ -1,6 +1,10 @@
 /*
- * y = W·x with the rows of W divided over devices, one thread each. The thread that calls the
- * real-time functions, the lead, is the first device's. The pool (pool.h) makes splits.
+ * y = W·x with the rows of W divided into bands, each with a device and a thread. The pool (pool.h)
+ * makes splits.
+ *
+ * The *lead* is the one real-time thread that takes a loop's frames, and so calls the real-time
+ * functions of all splits of a pool. It computes each split's first band itself, and gives orders
+ * to a band thread (band_thread.h) for each further band.
  */
 #ifndef LIB_DEVICE_SPLIT_H
 #define LIB_DEVICE_SPLIT_H
@@ -67,8 +71,8 @@ struct band_status {
 };
 
 /*
- * Copies the status of all bands, also during a recovery, and returns their number. A band keeps
- * its place when its device is lost, and those that a recovery adds come last.
+ * Copies the status of all bands, also during a change of plan, and returns their number. A band
+ * keeps its place when its device is lost, and those that a later plan adds come last.
  */
 size_t split_status(const struct split *split, struct band_status bands[DEVICES_MAX]);
 

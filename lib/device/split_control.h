@@ -1,47 +1,36 @@
-/* What the pool does with a split, on a control thread. Its users need only split.h. */
+/* What the pool does with its splits, on a control thread. Their users need only split.h. */
 #ifndef LIB_DEVICE_SPLIT_CONTROL_H
 #define LIB_DEVICE_SPLIT_CONTROL_H
 
 #include "lib/device/bands.h"
 
 struct split;
+/* The splits that one lead runs. They change their bands together. */
+struct split_group;
 
-/* It has no bands yet. */
-struct split *split_create(struct device_set *devices, const struct split_plan *plan,
-                           struct error *err);
-/* Once its bands are closed. Takes NULL. */
-void split_free(struct split *split);
-
-/* Any thread. False from the loss of any device of the set until split_resume. */
-bool split_is_sound(const struct split *split);
-
-/* A recovery takes these steps in order, each for all splits before the next. */
-
-/* For a split that is not sound. Waits until the lead has let go of its bands. */
-int split_await_lead(struct split *split, struct error *err);
-void split_halt_bands(struct split *split);
-/* Returns as bands_close does. */
-bool split_close_bands(struct split *split);
-int split_open_bands(struct split *split, const struct split_plan *plan,
-                     struct band_threads *threads, struct error *err);
-/* Loads the matrices that split_load was given. */
-int split_reload(struct split *split, struct error *err);
-/* `losses` is the number that the plan knew of. */
-void split_resume(struct split *split, unsigned losses);
+/* Makes a split for each plan, with no bands yet. */
+struct split_group *split_group_create(const struct split_plan *plans, size_t count,
+                                       struct error *err);
+/* Once the lead has stopped. Does not close the bands. Takes NULL. */
+void split_group_free(struct split_group *group);
+struct split *split_group_member(struct split_group *group, size_t index);
 
 /*
- * A sound split can change to other bands between two frames. These steps too go in order, each for
- * all splits before the next. Leave out split_switch to give the spare bands up.
+ * Between two frames, gives each split its entry of `bands`, and shows its plan in the status. An
+ * entry may be the bands that the split has, or NULL to make its frames fail. Afterwards the lead
+ * no longer touches the bands that were replaced. Fails, and changes nothing, if the lead stays in
+ * one frame for seconds.
  */
+int split_group_switch(struct split_group *group, const struct split_plan *plans,
+                       struct bands *const *bands, struct error *err);
 
-int split_open_spare(struct split *split, const struct split_plan *plan,
-                     struct band_threads *threads, struct error *err);
-int split_load_spare(struct split *split, struct error *err);
-/* The bands that were in force become the spare ones. */
-void split_switch(struct split *split, const struct split_plan *plan);
-/* Waits until the lead has let go of the spare bands. */
-int split_await_spare(struct split *split, struct error *err);
-void split_halt_spare(struct split *split);
-bool split_close_spare(struct split *split);
+/* The bands in force, or NULL. */
+struct bands *split_bands(const struct split *split);
+/* Any thread but the lead. Whether the split has sound bands, and its plan no lost device. */
+bool split_is_sound(struct split *split);
+/* Loads into new bands the matrices that split_load was given. */
+int split_load_into(const struct split *split, struct bands *bands, struct error *err);
+/* Lists in the status a device that was lost before the split's first plan. */
+void split_show_lost(struct split *split, const struct device *device);
 
 #endif

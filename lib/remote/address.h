@@ -16,7 +16,7 @@ struct address {
 
 /* Looks nothing up. */
 int address_parse(const char *text, struct address *address, struct error *err);
-/* The first socket address that the system gives for it. Returns its length, or -1. */
+/* Finds the first socket address that the system gives for `text`. Returns its length, or -1. */
 int address_resolve(const char *text, struct sockaddr_storage *found, struct error *err);
 
 /* As ADDRESS:PORT. Returns `text`. */

@@ -79,7 +79,7 @@ int connection_send(struct connection *connection, struct message message, struc
     return 0;
 }
 
-/* It reads no byte beyond the message, since heartbeats may follow. */
+/* No byte beyond the message is read, since heartbeats may follow. */
 int connection_poll(struct connection *connection, struct message *message, struct error *err)
 {
     for (;;) {

@@ -1,6 +1,7 @@
 /*
- * The TCP connection to a worker's port. It carries the proofs of the key, so that nobody without
- * it reaches UCX, and then the heartbeats by which each end knows that the other is there.
+ * The TCP connection to a worker's port. The connection first carries the proofs of the key, so
+ * that nobody reaches UCX without the key. Then it carries the heartbeats by which each end knows
+ * that the other is there.
  */
 #ifndef LIB_REMOTE_CONNECTION_H
 #define LIB_REMOTE_CONNECTION_H
@@ -29,7 +30,7 @@ int connection_dial(struct connection *connection, const struct sockaddr_storage
                     const atomic_bool *stop, struct error *err);
 /* False if nobody is waiting. */
 bool connection_accept(struct connection *connection, int listener);
-/* Takes one that is closed. */
+/* Does nothing to a connection that is closed already. */
 void connection_close(struct connection *connection);
 
 int connection_send(struct connection *connection, struct message message, struct error *err);

@@ -1,4 +1,4 @@
-/* A card as the CUDA module tells of it, and as a worker's description does. */
+/* Converts a card between the CUDA module's form and the form in a worker's description. */
 #ifndef LIB_REMOTE_DESCRIPTION_H
 #define LIB_REMOTE_DESCRIPTION_H
 

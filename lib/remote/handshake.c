@@ -6,7 +6,7 @@
 
 enum role { ROLE_LOOP = 'L', ROLE_WORKER = 'W' };
 
-/* The role is part of it, so that nobody can hand one end's proof back as the other's. */
+/* The role is part of the proof, so that nobody can hand one end's proof back as the other's. */
 static struct secret proof_of(enum role role, const struct handshake *handshake,
                               const struct secret *key)
 {

@@ -4,11 +4,12 @@
 
 #include "lib/remote/connection.h"
 
-/* The loop's side: connects, and goes through it. After a failure the connection is closed. */
+/* The loop's side: connects, and does the whole handshake. After a failure the connection is
+ * closed. */
 int handshake_dial(struct connection *connection, const struct sockaddr_storage *address,
                    const char *key_file, const atomic_bool *stop, struct error *err);
 
-/* The worker's side. It starts as all zero. */
+/* The worker's side of a handshake, which starts as all zeros. */
 struct handshake {
     bool greeted, proven;
     struct greeting loop, worker;

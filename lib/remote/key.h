@@ -6,7 +6,7 @@
 
 /* Both load the module. */
 
-/* Only its owner may read it. Refuses to replace a file. */
+/* Writes a new key to a file that only its owner may read. Refuses to replace a file. */
 int key_create(const char *path, struct error *err);
 /* Refuses a file that anyone but its owner may read or write. */
 int key_read(const char *path, struct secret *key, struct error *err);

@@ -26,7 +26,7 @@
 #include "ucx/link.h"
 #include "ucx/secrets.h"
 
-/* It changes with any change to these messages, or to the order of summation. */
+/* Raise the version with any change to these messages, or to the order of summation. */
 enum { PROTOCOL_VERSION = 1 };
 
 enum {
@@ -42,7 +42,7 @@ enum message_kind {
     MESSAGE_REFUSAL,      /* a text with its final zero */
     MESSAGE_PROOF,        /* struct secret */
     MESSAGE_DESCRIBE,     /* struct secret: a random name that the loop keeps for this worker */
-    MESSAGE_DESCRIPTION,  /* struct description, without the cards that it lacks */
+    MESSAGE_DESCRIPTION,  /* struct description, cut after its last card */
     MESSAGE_CLAIM,        /* that name */
     MESSAGE_ADDRESS,      /* of a link. For a band, `number` is its enum storage */
     MESSAGE_OPEN,         /* struct band_order */
@@ -113,7 +113,7 @@ struct tile {
 };
 
 struct packet message_pack(struct message message);
-/* It points to `text`, cut if need be, which must last until it is sent. */
+/* The message points to `text`, cut if need be, so the text must last until the message is sent. */
 struct message message_refusal(char *text);
 struct greeting message_greeting(struct secret challenge);
 size_t message_description_size(const struct description *description);

@@ -1,4 +1,4 @@
-/* Loads the module that has UCX and libsodium. A loop on one host never does. */
+/* Loads the module that has UCX and libsodium. A loop without workers never loads it. */
 #ifndef LIB_REMOTE_MODULE_H
 #define LIB_REMOTE_MODULE_H
 

@@ -37,7 +37,7 @@ struct served_band {
 
     unsigned load_count;
     struct {
-        atomic_uint load; /* which of them it holds; 0 for none */
+        atomic_uint load; /* the number of the load that filled the slot, or 0 */
         size_t columns;
     } slots[BAND_SLOTS];
     atomic_int busy_slot;
@@ -105,7 +105,7 @@ static const char *answer(struct served_band *band, const struct message *asked,
         message.body = lost ? (const void *)lost : band->y;
         message.size = lost ? strlen(lost) + 1 : band->request.rows * sizeof *band->y;
     }
-    const char *failure = channel_send(band->link, message, wait);
+    const char *failure = message_send(band->link, message, wait);
     if (asked->kind != MESSAGE_ECHO)
         end_frame(band);
     return failure;
@@ -143,7 +143,7 @@ static bool has_own_core(const struct band_host *host)
     return count <= host->realtime.cpu_count || count + PROCESSORS_LEFT_FREE <= host->processors;
 }
 
-/* It waits for as long as the session lasts, which the loop's heartbeat limits. */
+/* The thread waits with no deadline, because the session ends when the loop's heartbeat does. */
 static void *serve(void *argument)
 {
     struct served_band *band = argument;
@@ -151,7 +151,7 @@ static void *serve(void *argument)
     const char *failure = NULL;
     cpu_flush_denormals();
     for (struct message message;
-         !failure && !(failure = channel_receive(band->link, &message, wait));) {
+         !failure && !(failure = message_receive(band->link, &message, wait));) {
         wait.spin_ns = has_own_core(band->host) ? SPIN_NS : 0;
         failure = obey(band, &message, wait);
     }
@@ -207,13 +207,13 @@ static int open_parts(struct served_band *band, const struct band_order *order, 
     if (device_failure(band->device))
         return fail_runtime(err, "%s; restart the worker", device_failure(band->device));
     struct split_plan plan;
-    /* It starts no thread, but puts a CPU band's rows on the node of the first processor here. */
+    /* No band thread starts. The processor only names the NUMA node for a CPU band's rows. */
     size_t before = atomic_load(&host->band_count) - 1;
-    struct band_threads threads = {0};
+    struct bands_setup setup = {.pinned = &host->pinned};
     if (before < host->realtime.cpu_count)
-        threads.realtime = (struct realtime){.cpus = host->realtime.cpus + before, .cpu_count = 1};
-    if (plan_band(band, order, &plan, err) < 0 ||
-        bands_open(&plan, &threads, &band->bands, err) < 0)
+        setup.threads.realtime =
+            (struct realtime){.cpus = host->realtime.cpus + before, .cpu_count = 1};
+    if (plan_band(band, order, &plan, err) < 0 || bands_open(&plan, &setup, &band->bands, err) < 0)
         return -1;
     band->y = buffer_alloc(order->rows, sizeof *band->y);
     if (!band->y || pipe2(band->stop_pipe, O_CLOEXEC) < 0)
@@ -254,7 +254,7 @@ struct served_band *served_band_open(struct band_host *host, const struct band_o
 
 struct message served_band_address(const struct served_band *band)
 {
-    struct message message = channel_address(band->link);
+    struct message message = message_address(band->link);
     message.number = bands_storage(band->bands, 0);
     return message;
 }

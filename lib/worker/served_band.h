@@ -5,15 +5,17 @@
 #ifndef LIB_WORKER_SERVED_BAND_H
 #define LIB_WORKER_SERVED_BAND_H
 
-#include "lib/device/device.h"
-#include "lib/remote/channel.h"
+#include "lib/device/device_set.h"
+#include "lib/device/pinned_inputs.h"
+#include "lib/remote/messaging.h"
 #include "lib/util/realtime.h"
 
 struct served_band;
 
-/* What the bands of a session share. It outlasts them. */
+/* What the bands of a session share. The struct outlasts the bands. */
 struct band_host {
     struct device_set *devices;
+    struct pinned_inputs pinned;
     const char *interface;
     struct realtime realtime;
     size_t processors;

@@ -21,7 +21,7 @@
 #include "lib/util/log.h"
 #include "lib/worker/session.h"
 
-/* Connections that have no session yet. One more pushes out the oldest that has proved nothing. */
+/* Connections that have no session yet. A further one replaces the oldest that has no proof. */
 enum { CALLERS_MAX = 16 };
 #define CALLER_LIMIT_NS (2 * NS_PER_S)
 
@@ -37,7 +37,7 @@ struct server {
     struct secret key;
     struct band_host host;
     struct description description;
-    const struct device *cards[MESSAGE_CARDS_MAX]; /* NULL for one that cannot be used */
+    const struct device *cards[MESSAGE_CARDS_MAX]; /* NULL for a card that cannot be used */
     struct caller callers[CALLERS_MAX];
     struct session *session; /* or NULL */
     struct secret loop;      /* the name that its loop gave */
@@ -304,6 +304,7 @@ int server_run(const struct server_options *options, struct error *err)
         close(server->listener);
     if (server->signals >= 0)
         close(server->signals);
+    pinned_inputs_forget(&server->host.pinned);
     device_set_free(server->host.devices);
     free(server);
     return result;

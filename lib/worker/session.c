@@ -42,7 +42,7 @@ static const char *conclude(struct session *session, int result, struct error *e
 {
     if (result < 0)
         log_warning("refused the loop: %s", err->text);
-    return channel_send(session->control,
+    return message_send(session->control,
                         result < 0 ? message_refusal(err->text)
                                    : (struct message){.kind = MESSAGE_DONE},
                         CONTROL_WAIT);
@@ -57,8 +57,8 @@ static const char *open_band(struct session *session, const struct message *orde
     session->bands[session->count].number = order->serial;
     session->bands[session->count++].band = band;
     struct message address;
-    const char *failure = channel_send(session->control, served_band_address(band), CONTROL_WAIT);
-    if (failure || (failure = channel_receive(session->control, &address, CONTROL_WAIT)))
+    const char *failure = message_send(session->control, served_band_address(band), CONTROL_WAIT);
+    if (failure || (failure = message_receive(session->control, &address, CONTROL_WAIT)))
         return failure;
     if (address.kind != MESSAGE_ADDRESS)
         return OUT_OF_TURN;
@@ -106,10 +106,10 @@ static const char *obey(struct session *session, const struct message *message)
 static void *serve(void *argument)
 {
     struct session *session = argument;
-    const struct link_wait wait = {.limit_ns = INT64_MAX}; /* the heartbeat limits it */
+    const struct link_wait wait = {.limit_ns = INT64_MAX}; /* a lost heartbeat ends the wait */
     const char *failure = NULL;
     for (struct message message;
-         !failure && !(failure = channel_receive(session->control, &message, wait));)
+         !failure && !(failure = message_receive(session->control, &message, wait));)
         failure = obey(session, &message);
     atomic_compare_exchange_strong(&session->failure, &(const char *){NULL}, failure);
     return NULL;
@@ -123,7 +123,7 @@ static int connect_control(struct session *session, struct error *err)
     struct message address;
     session->control = remote_links->open(&setup, err);
     if (!session->control ||
-        connection_send(connection, channel_address(session->control), err) < 0 ||
+        connection_send(connection, message_address(session->control), err) < 0 ||
         connection_expect(connection, MESSAGE_ADDRESS, NULL, &address, err) < 0 ||
         remote_links->connect(session->control, address.body, address.size, err) < 0)
         return -1;

@@ -9,11 +9,12 @@ struct session;
 
 /*
  * Answers the MESSAGE_CLAIM that came on `connection`. On success the session has the connection's
- * socket. `host` must outlast it, and has no bands.
+ * socket. `host` must outlast the session, and has no bands yet.
  */
 struct session *session_start(struct connection *connection, struct band_host *host,
                               struct error *err);
-/* Call it about every HEARTBEAT_NS. Returns NULL, or a constant that says why it is to end. */
+/* Call it about every HEARTBEAT_NS. Returns NULL, or a constant that says why the session must end.
+ */
 const char *session_beat(struct session *session);
 /* The loop's ADDRESS:PORT. */
 const char *session_peer(const struct session *session);

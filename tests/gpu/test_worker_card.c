@@ -1,6 +1,6 @@
-/* A real card behind a real worker, over loopback. */
-#include "tests/support/split_cases.h"
-#include "tests/support/workers.h"
+/* A real card behind a real worker or beside one, over loopback. */
+#include "lib/device/card_device.h"
+#include "tests/support/worker_returns.h"
 
 static void both_engines_work_on_a_worker_as_they_do_here(void **state)
 {
@@ -46,11 +46,51 @@ static void a_cards_rows_take_none_of_the_hosts_memory(void **state)
     worker_stop(worker);
 }
 
+static void a_worker_returns_beside_a_workers_resident_kernels(void **state)
+{
+    (void)state;
+    need_card();
+    need_workers();
+    struct test_worker other = worker_start();
+    check_returns_beside_a_card(textf("%s/cuda:0", other.address));
+    worker_stop(other);
+}
+
+static void a_closed_loop_on_resident_kernels_takes_a_worker_back(void **state)
+{
+    (void)state;
+    need_card();
+    need_workers();
+    check_return_to_a_closed_loop("cuda:0", "resident");
+}
+
+static void a_closed_loop_on_cublas_takes_a_worker_back(void **state)
+{
+    (void)state;
+    need_card();
+    need_workers();
+    check_return_to_a_closed_loop("cuda:0", "cublas");
+}
+
+/* It comes last, since this process would be another user of the card for the tests after it. */
+static void a_worker_returns_beside_this_hosts_resident_kernels(void **state)
+{
+    (void)state;
+    need_card();
+    need_workers();
+    check_returns_beside_a_card("cuda:0");
+}
+
 int main(void)
 {
+    card_ask_for_queues();
     const struct CMUnitTest tests[] = {
         scratch_test(both_engines_work_on_a_worker_as_they_do_here),
         scratch_test(a_cards_rows_take_none_of_the_hosts_memory),
+        scratch_test(a_worker_returns_beside_a_workers_resident_kernels),
+        scratch_test(a_closed_loop_on_resident_kernels_takes_a_worker_back),
+        scratch_test(a_closed_loop_on_cublas_takes_a_worker_back),
+        scratch_test(a_worker_returns_beside_this_hosts_resident_kernels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,8 @@
 /*
  * Stands in for the CUDA module, with cards that compute on the CPU. Its resident engine checks
  * what a real one relies on: that x is unset when a frame starts, and whole when it is finished,
- * and that its bands together take no more multiprocessors than there are.
+ * and that its kernels together take no more multiprocessors than there are. A kernel takes them
+ * from its first frame until it is halted, and that frame waits for them.
  *
  * A test breaks card N by making a file in the working directory, named "cuda:N." and then:
  *
@@ -59,7 +60,8 @@ struct band {
     struct made_up_card *card;
     void *cpu;
     size_t columns[BAND_SLOTS];
-    int slot, multiprocessors;
+    int slot;
+    atomic_int multiprocessors; /* that its kernel has taken */
     bool started, started_on_old_x;
 };
 
@@ -106,6 +108,7 @@ static void *open_band(const struct band_spec *spec, struct error *err)
     struct made_up_card *card = &made_up_host.cards[spec->card];
     *band = (struct band){.spec = *spec, .card = card, .cpu = cpu_backend.open(spec, err)};
     card->open_bands++;
+    card->bands_opened++;
     card->x = spec->x;
     card->open_node = preferred_node();
     return band;
@@ -113,17 +116,20 @@ static void *open_band(const struct band_spec *spec, struct error *err)
 
 static atomic_int multiprocessors_taken[MADE_UP_CARDS_MAX];
 
-static void *open_resident(const struct band_spec *spec, struct error *err)
+static bool launch(struct band *band)
 {
-    if (multiprocessors_taken[spec->card] + spec->multiprocessors >
-        made_up_host.cards[spec->card].card.multiprocessors) {
-        fail_runtime(err, "its kernel would wait for multiprocessors that others keep");
-        return NULL;
+    atomic_int *taken = &multiprocessors_taken[band->spec.card];
+    int wanted = band->spec.multiprocessors;
+    for (int64_t end = clock_now_ns() + 5 * NS_PER_S; clock_now_ns() < end;
+         clock_sleep(100 * NS_PER_US)) {
+        int before = *taken;
+        if (before + wanted <= band->card->card.multiprocessors &&
+            atomic_compare_exchange_strong(taken, &before, before + wanted)) {
+            band->multiprocessors = wanted;
+            return true;
+        }
     }
-    struct band *band = open_band(spec, err);
-    if (band)
-        multiprocessors_taken[spec->card] += band->multiprocessors = spec->multiprocessors;
-    return band;
+    return false;
 }
 
 static void halt_resident(void *handle)
@@ -200,8 +206,12 @@ static const char *finish(void *handle, float *y)
         clock_sleep(250 * NS_PER_MS);
         return "the test's device hangs";
     }
-    if (!suffers(band->spec.card, "fails") && !suffers(band->spec.card, "dead"))
-        return cpu_backend.finish(band->cpu, y);
+    if (!suffers(band->spec.card, "fails") && !suffers(band->spec.card, "dead")) {
+        const char *failure = cpu_backend.finish(band->cpu, y);
+        band->card->last_row = y[band->spec.rows - 1];
+        band->card->frames_finished++;
+        return failure;
+    }
     for (size_t row = 0; row < band->spec.rows / 2; row++)
         y[row] = 1e6F;
     return "the test's device failed";
@@ -213,6 +223,8 @@ static const char *finish_resident(void *handle, float *y)
     if (!band->started || band->started_on_old_x)
         return "the frame was not started, or began before the last was over";
     band->started = false;
+    if (!band->multiprocessors && !launch(band))
+        return "its kernel waited for multiprocessors that others keep";
     return count_unset(band) > 0 ? "a part of x never came" : finish(band, y);
 }
 
@@ -220,7 +232,7 @@ static const char *finish_resident(void *handle, float *y)
 
 CUDA_EXPORT const struct cuda_cards aortc_cuda_cards = {count_cards, describe_card, find_others};
 CUDA_EXPORT const struct backend aortc_cuda_resident = {
-    ENGINE,         .open = open_resident,    .halt = halt_resident, .reads_early = true,
+    ENGINE,         .open = open_band,        .halt = halt_resident, .reads_early = true,
     .start = start, .finish = finish_resident};
 CUDA_EXPORT const struct backend aortc_cuda_cublas = {ENGINE, .open = open_band, .finish = finish};
 CUDA_EXPORT const struct backend aortc_cuda_baseline = {ENGINE, .open = open_band,

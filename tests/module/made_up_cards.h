@@ -11,10 +11,11 @@ enum { MADE_UP_CARDS_MAX = 8 };
 struct made_up_card {
     struct card card;
     const char *driver_error; /* on describing it, or NULL */
-    int open_bands, failed_uploads;
+    atomic_int open_bands, bands_opened, failed_uploads;
     const float *x;           /* of the band that was opened last */
     int open_node, load_node; /* that the thread preferred on the last open and upload, or -1 */
-    atomic_size_t columns_announced;
+    atomic_size_t columns_announced, frames_finished;
+    _Atomic float last_row; /* of the frame that was finished last */
 };
 
 /* Exported as "made_up_host". */

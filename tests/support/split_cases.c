@@ -374,7 +374,7 @@ void chain_recover(struct chain *chain)
 {
     struct error err;
     assert_true(device_pool_needs_recovery(chain->pool));
-    assert_ok(device_pool_recover(chain->pool, &err) == 0, err);
+    assert_ok(device_pool_change(chain->pool, false, &err) == 0, err);
     assert_false(device_pool_needs_recovery(chain->pool));
     for (int frame = 0; frame < 2; frame++)
         assert_true(chain_try_frame(chain));

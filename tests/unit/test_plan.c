@@ -179,7 +179,7 @@ static void more_multiplies_than_the_cards_hold_go_to_the_cpu(void **state)
     assert_ok(plan_all(requests, 17) == 0, err);
     size_t on_cards = 0, threads = 1;
     for (size_t s = 0; s < 17; s++) {
-        threads += split_plan_workers(&plans[s]);
+        threads += split_plan_band_threads(&plans[s]);
         on_cards += plans[s].bands[0].device.kind == DEVICE_CUDA;
     }
     assert_int_equal(on_cards, 8);
@@ -202,16 +202,16 @@ static void tiny_multiplies_stay_on_the_loops_thread(void **state)
 }
 
 /* Adds what a loop's own plan takes of each card to `taken`. */
-static void plan_within(const struct loop_demand *loop, const struct allotment *allotment,
+static void plan_within(struct division *division, size_t place, const struct loop_demand *loop,
                         struct band_plan *taken)
 {
     struct device_pool *pool =
-        device_pool_plan_within(loop->requests, loop->request_count, allotment, &err);
+        device_pool_plan_within(division, place, loop->requests, loop->request_count, &err);
     assert_ok(pool, err);
     size_t threads = 1;
     for (size_t s = 0; s < loop->request_count; s++) {
         const struct split_plan *plan = device_pool_plan_of(pool, s);
-        threads += split_plan_workers(plan);
+        threads += split_plan_band_threads(plan);
         for (size_t i = 0; i < plan->band_count; i++) {
             const struct band_plan *band = &plan->bands[i];
             if (band->device.kind != DEVICE_CUDA || band->rows == 0)
@@ -234,7 +234,6 @@ static void loops_together_never_take_more_than_a_card_has(void **state)
     (void)state;
     static const int cpus[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14};
     static struct loop_demand loops[5];
-    struct allotment allotments[5];
     struct random random = {7};
     size_t shared = 0;
     for (int turn = 0; turn < 60; turn++) {
@@ -249,16 +248,20 @@ static void loops_together_never_take_more_than_a_card_has(void **state)
                     0, 1 + random_below(&random, 15000), 1 + random_below(&random, 2000), "",
                     random_below(&random, 9) ? ENGINE_AUTO : ENGINE_CUBLAS, PRECISION_FLOAT32);
         }
-        assert_ok(divide_devices(loops, count, allotments, &err) == 0, err);
+        struct division *division = division_create(loops, count, &err);
+        assert_ok(division, err);
         struct band_plan taken[3] = {0};
-        for (size_t i = 0; i < count; i++)
-            plan_within(&loops[i], &allotments[i], taken);
+        plan_within(division, 0, &loops[0], taken);
+        size_t first_loops_bytes = taken[0].bytes;
+        for (size_t i = 1; i < count; i++)
+            plan_within(division, i, &loops[i], taken);
+        division_release(division);
         for (int card = 0; card < host->count; card++) {
             assert_below(taken[card].multiprocessors, 132);
             assert_below(taken[card].cache_share, 1.000001);
             assert_true(taken[card].bytes <= host->cards[card].card.memory_bytes);
         }
-        shared += allotments[0].cards[0].bands > 0 && allotments[0].cards[0].other_loops > 0;
+        shared += first_loops_bytes > 0 && taken[0].bytes > first_loops_bytes;
     }
     assert_true(shared > 10);
 }

@@ -136,17 +136,25 @@ static void a_card_that_fails_during_a_recovery_is_lost_too(void **state)
     }
 }
 
+static bool is_mapped(const float *pages)
+{
+    unsigned char resident;
+    return mincore((void *)pages, 1, &resident) == 0;
+}
+
 static void a_thread_stuck_in_a_card_is_left_behind(void **state)
 {
     (void)state;
+    int open_before = cards[1].open_bands;
     struct chain chain = chain_open("cuda:0,cuda:1", "cuda:0");
     struct problem next =
         problem_make(chain.problems[0].view.columns, chain.problems[0].view.rows, 9);
     assert_true(chain_try_frame(&chain));
+    size_t finished = cards[1].frames_finished;
     write_text("cuda:1.stalls", "");
     assert_false(chain_try_frame(&chain));
     expect_lost(chain.splits[0], 1, "cuda:1", "its thread stopped answering");
-    /* A swap does not wait for it. */
+    /* A swap does not wait for the stuck thread. */
     split_take(chain.splits[0], &next);
     split_unload(chain.matrices[0]);
     problem_free(&chain.problems[0]);
@@ -154,15 +162,45 @@ static void a_thread_stuck_in_a_card_is_left_behind(void **state)
     chain_recover(&chain);
     expect_all_rows_on(&chain, "cuda:0");
     chain_close(&chain);
-    /* It now goes on with the old matrix and x, and would crash if they were gone. */
+    assert_int_equal(cards[1].frames_finished, finished);
+    /* Its band was not closed, and its x is still there, cleared by the halt. */
+    assert_int_equal(cards[1].open_bands, open_before + 1);
+    assert_true(is_mapped(cards[1].x));
     unlink("cuda:1.stalls");
-    clock_sleep(50 * NS_PER_MS);
+    await(cards[1].frames_finished > finished);
+    assert_true(cards[1].last_row == 0);
 }
 
-static bool is_mapped(const float *pages)
+static void a_multiply_that_a_loss_does_not_concern_keeps_its_bands(void **state)
 {
-    unsigned char resident;
-    return mincore((void *)pages, 1, &resident) == 0;
+    (void)state;
+    /* The first multiply stays on cuda:0 alone, which is three times as fast as cuda:1. */
+    struct chain chain = chain_open("cuda:0,cuda:2", "cuda:1");
+    assert_true(chain_try_frame(&chain));
+    int opened = cards[1].bands_opened;
+    write_text("cuda:2.dead", "");
+    assert_false(chain_try_frame(&chain));
+    check_frame(&chain.problems[1], chain.splits[1], ENGINE_RESIDENT, PRECISION_FLOAT32);
+    chain_recover(&chain);
+    assert_int_equal(rows_on(chain.splits[0], "cuda:0"), chain.problems[0].view.rows);
+    assert_int_equal(cards[1].bands_opened, opened);
+    chain_close(&chain);
+}
+
+static void an_x_that_stays_pinned_serves_the_next_bands(void **state)
+{
+    (void)state;
+    struct chain chain = chain_open("cuda:0,cuda:1", "cpu");
+    const float *pinned = cards[0].x;
+    write_text("cuda:0.stuck", "");
+    write_text("cuda:1.dead", "");
+    assert_false(chain_try_frame(&chain));
+    chain_recover(&chain);
+    assert_ptr_equal(cards[0].x, pinned);
+    /* The card would now let go of the new band's x, but the old band still pins it. */
+    unlink("cuda:0.stuck");
+    chain_close(&chain);
+    assert_true(is_mapped(pinned));
 }
 
 static void x_is_freed_unless_a_stuck_kernel_has_it(void **state)
@@ -232,7 +270,7 @@ static void frames_and_status_go_on_during_recoveries(void **state)
         write_text(textf("cuda:%d.dead", card), "");
         await(lead.failed > failed);
         struct error err;
-        assert_ok(device_pool_recover(chain.pool, &err) == 0, err);
+        assert_ok(device_pool_change(chain.pool, false, &err) == 0, err);
         size_t good = lead.good;
         await(lead.good > good + 3);
     }
@@ -280,6 +318,8 @@ int main(void)
         scratch_test(a_failed_upload_is_a_loss),
         scratch_test(a_card_that_fails_during_a_recovery_is_lost_too),
         scratch_test(a_thread_stuck_in_a_card_is_left_behind),
+        scratch_test(a_multiply_that_a_loss_does_not_concern_keeps_its_bands),
+        scratch_test(an_x_that_stays_pinned_serves_the_next_bands),
         scratch_test(x_is_freed_unless_a_stuck_kernel_has_it),
         scratch_test(frames_and_status_go_on_during_recoveries),
         scratch_test(memory_comes_from_the_node_of_its_device),

@@ -81,7 +81,7 @@ static int measure_processor(const struct device_pool *pool, size_t multiplies, 
             floor->bare_product[precision] = 0;
     for (size_t m = 0; m < multiplies; m++) {
         const struct split_plan *split = device_pool_plan_of(pool, m);
-        threads = max_size(threads, 1 + split_plan_workers(split));
+        threads = max_size(threads, 1 + split_plan_band_threads(split));
         if (split->band_count > 0 &&
             floor_add_products(split, precisions, assignment, period_ns, floor, err) < 0)
             return -1;

@@ -148,7 +148,8 @@ int floor_add_products(const struct split_plan *plan, unsigned precisions,
             result = add_ours(product, plan, precision, assignment, &floor->bare_product[precision],
                               err);
     if (result == 0)
-        floor->bare_baseline += best_openblas(product, 1 + split_plan_workers(plan), assignment);
+        floor->bare_baseline +=
+            best_openblas(product, 1 + split_plan_band_threads(plan), assignment);
     floor->openblas_kernels = openblas_get_corename();
     free(product.matrix);
     free(product.x);

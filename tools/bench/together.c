@@ -19,21 +19,20 @@ struct together {
     struct pace pace;
     struct workload workloads[LOOPS_MAX];
     struct loop_demand demands[LOOPS_MAX];
-    struct allotment allotments[LOOPS_MAX];
     struct cpu_assignment assignments[LOOPS_MAX];
     struct settings *settings[LOOPS_MAX]; /* of the trial under way */
     struct bench_trial trials[LOOPS_MAX];
     struct error failures[LOOPS_MAX];
 };
 
-static int count_threads(const struct loop_demand *demand, const struct allotment *allotment,
+static int count_threads(struct division *division, size_t loop, const struct loop_demand *demand,
                          size_t *threads, struct error *err)
 {
     struct device_pool *pool =
-        device_pool_plan_within(demand->requests, demand->request_count, allotment, err);
+        device_pool_plan_within(division, loop, demand->requests, demand->request_count, err);
     *threads = 1;
     for (size_t m = 0; pool && m < demand->request_count; m++)
-        *threads += split_plan_workers(device_pool_plan_of(pool, m));
+        *threads += split_plan_band_threads(device_pool_plan_of(pool, m));
     device_pool_close(pool);
     return pool ? 0 : -1;
 }
@@ -46,14 +45,15 @@ static int assign_processors(struct together *all, const struct bench_request *r
         all->demands[i].name = requests[i].name;
         all->assignments[i].loop = all->workloads[i].settings->realtime.cpus;
     }
-    if (divide_devices(all->demands, all->count, all->allotments, err) < 0)
-        return -1;
+    struct division *division = division_create(all->demands, all->count, err);
+    int result = division ? 0 : -1;
     size_t threads[LOOPS_MAX];
-    for (size_t i = 0; i < all->count; i++)
-        if (count_threads(&all->demands[i], &all->allotments[i], &threads[i], err) < 0)
-            return -1;
-    cpu_assignment_make_all(threads, all->assignments, all->count);
-    return 0;
+    for (size_t i = 0; result == 0 && i < all->count; i++)
+        result = count_threads(division, i, &all->demands[i], &threads[i], err);
+    division_release(division);
+    if (result == 0)
+        cpu_assignment_make_all(threads, all->assignments, all->count);
+    return result;
 }
 
 static int make_settings(struct together *all, size_t index, bool sets_precision, struct error *err)

@@ -26,6 +26,30 @@ static void a_loop_plans_again_within_its_share(void **state)
     check_planning_again_beside_a_running_loop("cuda:1.dead");
 }
 
+static void a_card_that_one_loop_loses_is_lost_to_the_other_and_stays_lost(void **state)
+{
+    (void)state;
+    struct test_loop a = test_loop_write("a", 90, 40, on_card);
+    struct test_loop b = test_loop_write("b", 80, 50, on_card);
+    test_loop_add_camera(&b);
+    test_loops_start(&a, &b);
+    write_text("cuda:0.fails", "");
+    port_write(&b.camera, b.problem.x);
+    await_log(b.daemon, "b: a lost device's rows moved");
+    test_loop_check_frame(&b);
+    /* Loop a has had no frame in which to find that out for itself. */
+    await_log(a.daemon, "a: a lost device's rows moved");
+
+    /* A camera that fits the matrix the other way round makes loop a plan from the start. */
+    a.camera = port_create("a_wfs", ELEMENT_F32, shape_1d(40));
+    await_status(a.daemon, status.devices[0].rows == 90 && status.state == STATUS_DEGRADED);
+    struct status status = daemon_status(a.daemon);
+    assert_string_equal(status.devices[0].name, "cpu");
+    assert_string_equal(status.devices[1].name, "cuda:0");
+    assert_true(status.devices[1].lost && status.missed == 0);
+    test_loops_stop(&a, &b);
+}
+
 static void a_stalled_upload_holds_up_no_other_loop_and_no_stop(void **state)
 {
     (void)state;
@@ -236,6 +260,7 @@ int main(void)
         scratch_test(reloads_and_cameras_stay_apart),
         scratch_test(a_loop_is_rebuilt_within_its_share),
         scratch_test(a_loop_plans_again_within_its_share),
+        scratch_test(a_card_that_one_loop_loses_is_lost_to_the_other_and_stays_lost),
         scratch_test(a_stalled_upload_holds_up_no_other_loop_and_no_stop),
         scratch_test(a_loop_that_cannot_go_on_stops_alone),
         scratch_test(one_loop_reads_what_the_other_writes),

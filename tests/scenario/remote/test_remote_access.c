@@ -9,8 +9,8 @@
 #include "base/version.h"
 #include "lib/device/device_id.h"
 #include "lib/part/multiply.h"
-#include "lib/remote/channel.h"
 #include "lib/remote/handshake.h"
+#include "lib/remote/messaging.h"
 #include "lib/settings/settings.h"
 #include "tests/support/faulty_device.h"
 #include "tests/support/workers.h"
@@ -273,8 +273,8 @@ static struct link *open_link(struct mock_loop *loop)
 static struct message ask(struct mock_loop *loop, struct message message)
 {
     connection_beat(&loop->connection, INT64_MAX);
-    assert_null(channel_send(loop->control, message, CONTROL_WAIT));
-    assert_null(channel_receive(loop->control, &message, CONTROL_WAIT));
+    assert_null(message_send(loop->control, message, CONTROL_WAIT));
+    assert_null(message_receive(loop->control, &message, CONTROL_WAIT));
     return message;
 }
 
@@ -291,7 +291,7 @@ static void mock_loop_open(struct mock_loop *loop, const char *worker)
     assert_ok(connection_send(&loop->connection, message, &err) == 0 &&
                   connection_expect(&loop->connection, MESSAGE_ADDRESS, NULL, &message, &err) ==
                       0 &&
-                  connection_send(&loop->connection, channel_address(loop->control), &err) == 0 &&
+                  connection_send(&loop->connection, message_address(loop->control), &err) == 0 &&
                   remote_links->connect(loop->control, message.body, message.size, &err) == 0,
               err);
     struct band_order order = {
@@ -301,7 +301,7 @@ static void mock_loop_open(struct mock_loop *loop, const char *worker)
     order.rows = 1;
     order.max_columns = 32;
     message = ask(loop, open);
-    assert_null(channel_send(loop->control, channel_address(loop->frames), CONTROL_WAIT));
+    assert_null(message_send(loop->control, message_address(loop->frames), CONTROL_WAIT));
     assert_ok(remote_links->connect(loop->frames, message.body, message.size, &err) == 0, err);
     assert_int_equal(ask(loop, (struct message){.kind = MESSAGE_LOAD, .number = 33}).kind,
                      MESSAGE_REFUSAL);
@@ -331,7 +331,7 @@ static void a_frame_with_a_wrong_size_or_index_ends_the_session_and_not_the_work
     static struct mock_loop loop;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         mock_loop_open(&loop, worker.address);
-        assert_null(channel_send(loop.frames, cases[i].message, CONTROL_WAIT));
+        assert_null(message_send(loop.frames, cases[i].message, CONTROL_WAIT));
         await(worker_said(worker, cases[i].reason));
         remote_links->close(loop.frames);
         remote_links->close(loop.control);

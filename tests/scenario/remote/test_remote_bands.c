@@ -5,8 +5,7 @@
 
 #include "base/memory.h"
 #include "tests/support/faulty_device.h"
-#include "tests/support/split_cases.h"
-#include "tests/support/workers.h"
+#include "tests/support/worker_returns.h"
 
 static void frames_swaps_and_cancels_give_the_local_bits_over_tcp(void **state)
 {
@@ -113,7 +112,7 @@ static const char *failure_of(const struct rig *rig, const char *device)
 static void expect_loss(struct rig *rig, const char *device, const char *reason)
 {
     assert_false(problem_try_frame(&rig->problem, rig->split));
-    assert_ok(device_pool_recover(rig->pool, &rig->err) == 0, rig->err);
+    assert_ok(device_pool_change(rig->pool, false, &rig->err) == 0, rig->err);
     assert_contains(failure_of(rig, device), reason);
     assert_int_equal(rows_on(rig->split, device), 0);
     rig_frame(rig);
@@ -122,7 +121,7 @@ static void expect_loss(struct rig *rig, const char *device, const char *reason)
 static void *take_back(void *argument)
 {
     struct rig *rig = argument;
-    rig->result = device_pool_take_back(rig->pool, &rig->err);
+    rig->result = device_pool_change(rig->pool, false, &rig->err);
     rig->done = true;
     return NULL;
 }
@@ -131,7 +130,7 @@ static void *take_back(void *argument)
 static int take_back_beside_frames(struct rig *rig)
 {
     pthread_t thread;
-    await(device_pool_can_take_back(rig->pool, false));
+    await(device_pool_wants_change(rig->pool, false));
     rig->done = false;
     assert_int_equal(pthread_create(&thread, NULL, take_back, rig), 0);
     await((rig_frame(rig), rig->done));
@@ -183,7 +182,7 @@ static void a_return_that_fails_costs_no_frame(void **state)
     worker_stop(worker);
 }
 
-static void a_workers_other_card_takes_over_and_a_return_to_cards_needs_a_pause(void **state)
+static void a_workers_other_card_takes_over_and_both_return_beside_the_frames(void **state)
 {
     (void)state;
     need_workers();
@@ -202,14 +201,73 @@ static void a_workers_other_card_takes_over_and_a_return_to_cards_needs_a_pause(
     worker_stop(worker);
     expect_loss(&rig, first, "");
     worker = worker_start_in(NULL, worker.address);
-    await(device_pool_can_take_back(rig.pool, true));
-    assert_false(device_pool_can_take_back(rig.pool, false));
-    await(device_pool_take_back(rig.pool, &rig.err) == 0 && rows_on(rig.split, second) > 0);
+    await(take_back_beside_frames(&rig) == 0 && rows_on(rig.split, second) > 0);
     rig_frame(&rig);
     assert_true(rows_on(rig.split, first) > 0);
     rig_close(&rig);
     worker_stop(worker);
     worker_stop(other);
+}
+
+static void a_worker_returns_beside_a_card_here_or_on_another_worker(void **state)
+{
+    (void)state;
+    need_workers();
+    check_returns_beside_a_card("cuda:0");
+    struct test_worker other = worker_start();
+    check_returns_beside_a_card(textf("%s/cuda:0", other.address));
+    worker_stop(other);
+}
+
+static void a_return_keeps_the_bands_that_it_does_not_change(void **state)
+{
+    (void)state;
+    need_workers();
+    struct test_worker worker = worker_start();
+    struct chain chain = chain_open(textf("cuda:0,%s/cpu", worker.address), "cuda:1");
+    const struct made_up_card *cards = made_up_cards()->cards;
+    int opened = cards[1].bands_opened;
+    chain_lose_worker(&chain, &worker);
+    struct error err;
+    assert_ok(chain_change_beside_frames(&chain, &err) == 0, err);
+    assert_int_equal(cards[1].bands_opened, opened);
+    assert_int_equal(cards[0].open_bands, 1);
+    chain_close(&chain);
+    worker_stop(worker);
+}
+
+/* `fault` is a file that makes the card refuse more bands, or NULL if the card is too small. */
+static void check_return_waits_for_a_pause(const char *fault, const char *cause)
+{
+    struct test_worker worker = worker_start();
+    const char *device = textf("%s/cpu", worker.address);
+    struct chain chain = chain_open(textf("cuda:0,%s", device), "cpu");
+    chain_lose_worker(&chain, &worker);
+    if (fault)
+        write_text(fault, "");
+    struct error err;
+    assert_int_equal(chain_change_beside_frames(&chain, &err), -1);
+    assert_contains(err.text, cause);
+    assert_false(device_pool_wants_change(chain.pool, false));
+    if (fault)
+        unlink(fault);
+    assert_ok(device_pool_change(chain.pool, true, &err) == 0, err);
+    assert_true(chain_try_frame(&chain));
+    assert_true(rows_on(chain.splits[0], device) > 0 && rows_on(chain.splits[0], "cuda:0") > 0);
+    chain_close(&chain);
+    worker_stop(worker);
+}
+
+static void a_card_without_room_for_new_bands_is_not_lost_for_a_return(void **state)
+{
+    (void)state;
+    need_workers();
+    check_return_waits_for_a_pause("cuda:0.fails-opens", "does not open");
+    struct card *card = &made_up_cards()->cards[0].card;
+    size_t memory_bytes = card->memory_bytes;
+    card->memory_bytes = 10000000;
+    check_return_waits_for_a_pause(NULL, "no room for new bands");
+    card->memory_bytes = memory_bytes;
 }
 
 static void *load_again(void *argument)
@@ -250,7 +308,10 @@ int main(void)
         scratch_test(a_worker_holds_two_copies_of_its_rows_and_little_more),
         scratch_test(a_worker_that_hangs_is_lost_and_returns_without_the_loss_of_a_frame),
         scratch_test(a_return_that_fails_costs_no_frame),
-        scratch_test(a_workers_other_card_takes_over_and_a_return_to_cards_needs_a_pause),
+        scratch_test(a_workers_other_card_takes_over_and_both_return_beside_the_frames),
+        scratch_test(a_worker_returns_beside_a_card_here_or_on_another_worker),
+        scratch_test(a_return_keeps_the_bands_that_it_does_not_change),
+        scratch_test(a_card_without_room_for_new_bands_is_not_lost_for_a_return),
         scratch_test(frames_go_on_while_an_upload_stands_still),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,8 +5,7 @@
 #include "tests/support/faulty_device.h"
 #include "tests/support/recording.h"
 #include "tests/support/small_loop.h"
-#include "tests/support/split_cases.h"
-#include "tests/support/workers.h"
+#include "tests/support/worker_returns.h"
 
 struct rig {
     struct test_worker workers[2];
@@ -68,7 +67,6 @@ static void the_loop_stays_closed_while_a_worker_goes_and_comes_and_replays_with
     (void)state;
     struct rig rig = start_closed("cpu");
     lose_and_restart_the_first_worker(&rig);
-    /* Its bands change between two frames, so it needs some. */
     await((exchange(&rig.camera, frame, &rig.mirror),
            daemon_status(rig.daemon).state == STATUS_RUNNING));
     expect_driving(&rig, STATUS_RUNNING);
@@ -81,19 +79,25 @@ static void the_loop_stays_closed_while_a_worker_goes_and_comes_and_replays_with
     json_decref(report);
 }
 
-static void a_return_beside_a_working_card_waits_until_the_loop_is_open(void **state)
+static void the_loop_stays_closed_while_a_worker_returns_beside_another_workers_card(void **state)
 {
     (void)state;
     struct rig rig = start_closed("cuda:0");
     lose_and_restart_the_first_worker(&rig);
-    for (int i = 0; i < 20; i++)
-        expect_driving(&rig, STATUS_DEGRADED);
-    daemon_do(rig.daemon, STEER_OPEN);
-    await_log(rig.daemon, "took a worker back");
-    feed(rig.daemon, &rig.camera, frame);
-    daemon_do(rig.daemon, STEER_CLOSE);
+    await((exchange(&rig.camera, frame, &rig.mirror),
+           daemon_status(rig.daemon).state == STATUS_RUNNING));
     expect_driving(&rig, STATUS_RUNNING);
+    assert_int_equal(daemon_status(rig.daemon).missed, 0);
+    /* The projection's band was neither closed for the loss nor for the return. */
+    assert_int_equal(worker_said(rig.workers[1], " rows of "), 1);
     stop(&rig);
+}
+
+static void the_loop_stays_closed_while_a_worker_takes_rows_back_from_a_card(void **state)
+{
+    (void)state;
+    need_workers();
+    check_return_to_a_closed_loop("cuda:0", "resident");
 }
 
 static void two_sensors_and_two_mirrors_share_a_worker_and_outlive_it(void **state)
@@ -202,7 +206,8 @@ int main(void)
     use_made_up_cards();
     const struct CMUnitTest tests[] = {
         scratch_test(the_loop_stays_closed_while_a_worker_goes_and_comes_and_replays_without_it),
-        scratch_test(a_return_beside_a_working_card_waits_until_the_loop_is_open),
+        scratch_test(the_loop_stays_closed_while_a_worker_returns_beside_another_workers_card),
+        scratch_test(the_loop_stays_closed_while_a_worker_takes_rows_back_from_a_card),
         scratch_test(two_sensors_and_two_mirrors_share_a_worker_and_outlive_it),
         scratch_test(slices_give_the_local_bits_through_a_swap_and_a_loss_in_mid_frame),
     };
