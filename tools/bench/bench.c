@@ -144,7 +144,10 @@ static unsigned chosen_precisions(const struct bench *bench)
                                       : 1U << (int16 ? PRECISION_INT16 : PRECISION_FLOAT32);
 }
 
-/* On the CPU, OpenBLAS is the baseline for whole frames, and they are the baseline for slices. */
+/*
+ * On the CPU, the baseline for whole frames is a bare call of OpenBLAS, which needs no trial. The
+ * baseline for slices there is a trial on whole frames.
+ */
 static int run_baselines(struct bench *bench, enum input_wait wait, struct error *err)
 {
     struct bench_trial baseline = {.baseline = true, .wait = wait};
@@ -156,7 +159,7 @@ static int run_baselines(struct bench *bench, enum input_wait wait, struct error
     return on_card && sliced && !bench->has_workers ? run_trial(bench, baseline, err) : 0;
 }
 
-/* The slowest goes first, because the first trial sets the pace for all. */
+/* The slowest trial goes first, because the first trial sets the pace for all. */
 static int run_trials(struct bench *bench, struct error *err)
 {
     static const enum input_wait waits[] = {INPUT_WAIT_SPIN, INPUT_WAIT_SEMAPHORE, INPUT_WAIT_AUTO};

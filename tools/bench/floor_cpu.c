@@ -10,7 +10,7 @@
 #include "lib/device/pool.h"
 #include "lib/util/random.h"
 
-/* Only builds of OpenBLAS with their own thread pool have it. */
+/* Only builds of OpenBLAS with their own thread pool have this function. */
 #pragma weak openblas_setaffinity
 
 struct product {
@@ -94,7 +94,7 @@ static int add_ours(struct product product, const struct split_plan *plan, enum 
     return loaded ? 0 : -1;
 }
 
-/* Its last thread is the caller's. */
+/* OpenBLAS counts the calling thread as its last thread, so that thread is pinned apart. */
 static void pin_openblas(const struct cpu_assignment *assignment, size_t threads)
 {
     openblas_set_num_threads((int)threads);
@@ -107,7 +107,10 @@ static void pin_openblas(const struct cpu_assignment *assignment, size_t threads
     cpu_assignment_pin(assignment, assignment->loop.items[0]);
 }
 
-/* The better layout, on all of the loop's cores, half of them and so on down, while that helps. */
+/*
+ * OpenBLAS's best time. It tries both layouts on all of the loop's cores, then on half of them, and
+ * so on until fewer cores are clearly slower.
+ */
 static double best_openblas(struct product product, size_t threads,
                             const struct cpu_assignment *assignment)
 {
@@ -123,7 +126,9 @@ static double best_openblas(struct product product, size_t threads,
             break;
         best = fmin(best, time);
     }
-    /* Its threads spin for a while after their last job. */
+    /*
+     * OpenBLAS's threads spin for a while after their last job, and would slow what is timed next.
+     */
     clock_sleep(threads > 1 ? 300 * NS_PER_MS : 0);
     return best;
 }
@@ -207,7 +212,7 @@ static double time_sweeps(const char *memory, size_t bytes, size_t threads,
 int floor_host_bandwidth(size_t threads, const struct cpu_assignment *assignment,
                          double *bytes_per_second, struct error *err)
 {
-    const size_t bytes = (size_t)512 << 20; /* past any last-level cache */
+    const size_t bytes = (size_t)512 << 20; /* more than any last-level cache holds */
     char *memory = buffer_alloc(bytes, 1);
     if (!memory)
         return fail_memory(err);

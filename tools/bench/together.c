@@ -13,7 +13,10 @@
 #include "tools/bench/daemon_process.h"
 #include "tools/bench/trial.h"
 
-/* It is shared with the processes that time the loops, each of which fills in its own outcome. */
+/*
+ * This struct is shared with the processes that time the loops, each of which fills in its own
+ * outcome.
+ */
 struct together {
     size_t count;
     struct pace pace;
@@ -139,7 +142,7 @@ static int run_trial(struct together *all, bool sets_precision, struct error *er
     return result;
 }
 
-/* The trial number `turn` of those that are no baseline, or NULL. */
+/* The trial with the number `turn`, not counting baselines; or NULL. */
 static const struct bench_trial *lone_trial(const struct bench_result *result, size_t turn)
 {
     for (const struct bench_trial *trial = result->trials;
