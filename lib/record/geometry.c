@@ -74,7 +74,7 @@ static json_t *runs_json(const float *values, size_t count)
 static json_t *shape_json(struct shape shape)
 {
     return json_pack("[I, I]", (json_int_t)shape.size[0],
-                     (json_int_t)(shape.size[1] * shape.size[2]));
+                     (json_int_t)shape.size[1] * (json_int_t)shape.size[2]);
 }
 
 /* A column's name, or the prefix of all the unit's columns if `plain` is empty. */

@@ -107,6 +107,14 @@ static struct arrays *load_arrays(const struct settings *settings, const struct 
     return arrays;
 }
 
+/* Whether a frame's pixels are the modes, as when another loop measures them. */
+static bool pixels_are_modes(const struct settings *settings)
+{
+    const struct group *centroid = settings_group(settings, "centroid");
+    return centroid && !group_present(centroid) &&
+           !group_present(settings_group(settings, "reconstruct"));
+}
+
 size_t recorded_frames(const struct telemetry_file *file, const struct settings *settings,
                        const struct arrays *arrays, struct shape frames[SENSORS_MAX])
 {
@@ -121,6 +129,9 @@ size_t recorded_frames(const struct telemetry_file *file, const struct settings 
         else
             unknown += !frame_guess(settings, arrays, i, &frames[i]);
     }
+    if (columns->inputs == 0 && file->modes && pixels_are_modes(settings) &&
+        shape_count(frames[0]) != file->modes)
+        frames[0] = shape_2d(file->modes, 1);
     return unknown;
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Bench, relative_error
+from conftest import Bench, relative_error, wait_until
 
 import aortc
 
@@ -76,6 +76,24 @@ def test_a_turned_matrix_is_found_from_the_number_of_modes(folder):
     (loop,) = aortc.to_aot(aortc.Telemetry.load("telemetry")).loops
     wanted = matrix / np.sum(matrix**2, axis=1, keepdims=True)
     assert relative_error(loop.measurements_to_modes.data[:, 0], wanted) < 1e-6
+
+
+def test_a_loop_without_a_matrix_is_sized_by_its_modes(folder):
+    Path("ao.cfg").write_text(
+        """input = { stream = "measured"; timeout = 600; }; control = { output = "command"; };
+        record = { directory = "telemetry"; stages = ["control"]; };"""
+    )
+    measured, loop = aortc.Stream.create("measured", (1, 3)), aortc.Loop("ao")
+    with subprocess.Popen(["aortcd", "ao.cfg"]) as daemon:
+        try:
+            wait_until(loop.settings)
+            loop.set("control.leak[1:]", 0.25)
+            measured.write([1, 2, 3])
+            wait_until(lambda: loop.status()["recorded"])
+        finally:
+            daemon.terminate()
+    next(folder.glob("telemetry/*/resolved-*")).unlink()
+    assert aortc.Telemetry.load("telemetry").settings()["control.leak"][1:].tolist() == [0.25] * 2
 
 
 def all_settings(path):
