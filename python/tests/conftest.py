@@ -69,7 +69,8 @@ class Bench:
 
     def _has_written_all(self):
         status = self.loop.status()
-        return not status["recording"] or status["recorded"] + status["dropped"] >= status["frames"]
+        due = status["frames"] // self.loop.get("record.every")
+        return not status["recording"] or status["recorded"] + status["dropped"] >= due
 
     def __exit__(self, *_):
         try:
