@@ -278,8 +278,9 @@ static float no_further_out(float value, float before, float after)
 }
 
 /*
- * The integrator becomes what reached the mirror. Where it is only a part of the command, or some
- * modes are switched off, that is not exact, and so it is kept from growing by it.
+ * The integrator becomes what reached the mirror. That is not exact where the integrator is only a
+ * share of the command, or where some modes are switched off, so there a correction may only shrink
+ * it.
  */
 static void take_corrections(struct control *control)
 {
@@ -315,7 +316,7 @@ static size_t count_beyond(const struct control *control, float limits)
     return beyond;
 }
 
-/* In the history it would hold the mirror at its limits for as many frames as the filter is long.
+/* In the predictor's history, a wild frame would hold the mirror at its limits until it left.
  */
 static void forget_wild_frame(struct control *control)
 {
@@ -352,8 +353,9 @@ static const float *errors_of_free_modes(struct control *control)
 }
 
 /*
- * So that the filter does not wind up, it is given the error that would have led to the step that
- * was really made. A wild frame would still ring in it, so that clears it.
+ * The filter would wind up during a cut, so it is given the error that would have led to the step
+ * that was really made. A wild frame would still ring in the filter, so such a frame clears the
+ * filter.
  */
 static void match_filter_to_cuts(struct control *control)
 {

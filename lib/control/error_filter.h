@@ -33,7 +33,7 @@ struct error_filter *error_filter_create(const float *sos, struct shape shape, s
 void error_filter_free(struct error_filter *filter);
 
 size_t error_filter_length(const struct error_filter *filter);
-/* Those of a mode's sections that do anything. Returns how many. */
+/* Copies those of a mode's sections that change the error, and returns how many there are. */
 size_t error_filter_sections(const struct error_filter *filter, size_t mode,
                              struct section sections[FILTER_SECTIONS_MAX]);
 

@@ -14,7 +14,7 @@ enum { OUTPUT_COMMAND, OUTPUT_OPEN_LOOP, OUTPUT_GAIN };
 
 /* An adapted gain stays above this share of max_gain, so that it can soon rise again. */
 static const float LEAST_GAIN_SHARE = 1e-3F;
-/* And behind a filter, this factor away from where its loop becomes unstable. */
+/* With a filter, an adapted gain stays this factor away from a gain that is unstable. */
 static const double GAIN_MARGIN = 1.5;
 
 /* The settings, with a value for each mode. */
@@ -306,7 +306,7 @@ static struct part *create(const struct part_setup *setup, struct error *err)
     return NULL;
 }
 
-/* It cannot tell if every value is a single number. */
+/* Settings whose values are all single numbers do not tell how many modes there are. */
 static bool guess_input(const struct part_setup *setup, size_t outputs, struct shape *input)
 {
     (void)outputs;

@@ -18,7 +18,7 @@ struct predictor;
 /* Keeps no pointer into `filter`. */
 struct predictor *predictor_create(const float *filter, struct shape shape, size_t modes,
                                    struct error *err);
-/* Another reference to it, for a later generation. */
+/* Another reference to the predictor, for a later generation. */
 struct predictor *predictor_share(struct predictor *predictor);
 void predictor_release(struct predictor *predictor);
 

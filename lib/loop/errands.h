@@ -33,9 +33,9 @@ bool errands_send(struct errands *errands, struct errand errand);
 
 /* Real-time thread. The errand that is waiting, or NULL. */
 const struct errand *errands_waiting(const struct errands *errands);
-/* Runs it. */
+/* Runs the errand that is waiting. */
 void errands_serve(struct errands *errands, struct loop *loop);
-/* Its last act. */
+/* The real-time thread calls this as it ends, so that no sender waits for ever. */
 void errands_end(struct errands *errands);
 
 #endif

@@ -271,7 +271,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* What control threads ask of it, each after the errand that does it. */
+/* Requests from control threads. Each function follows the errand that carries it out. */
 
 static bool send(struct loop *loop, void (*errand)(struct loop *, void *), void *argument)
 {

@@ -9,7 +9,7 @@
 struct output {
     struct stream *stream;
     struct writer *writer;
-    /* The lead's, for a mirror. */
+    /* For a mirror; only the loop's thread uses these. */
     bool observed;
     uint64_t count; /* the cnt0 that it has unless another program wrote it */
 };
@@ -25,7 +25,7 @@ struct publisher *publisher_create(const struct generation *generation,
 /* Takes NULL. */
 void publisher_free(struct publisher *publisher);
 
-/* Lead thread. `origin` is as for writer_commit. */
+/* Loop's thread. `origin` is as for writer_commit. */
 
 struct output *publisher_output(struct publisher *publisher, size_t index);
 /*
@@ -42,7 +42,7 @@ void publisher_prepare(const struct publisher *publisher, const struct generatio
  */
 int64_t publish_results(struct publisher *publisher, const struct generation *generation,
                         const struct frame *origin);
-/* After it, for a good frame: the other vectors and the statistics. */
+/* After pipeline_complete, for a good frame: the other vectors and the statistics. */
 void publish_remainder(struct publisher *publisher, const struct generation *generation,
                        bool closed, const struct frame *origin);
 

@@ -25,7 +25,7 @@ enum sampling {
     SAMPLE_ALL = SAMPLE_FOR_SENSORS | SAMPLE_FOR_LATER | SAMPLE_CHANNELS,
 };
 
-/* Lead thread: takes what is new, whole and finite. */
+/* Loop's thread: takes what is new, whole and finite. */
 void sample_streams(struct sampled_streams *streams, const struct generation *generation,
                     enum sampling which);
 /* The same for one sensor, before its frame. True if it took anything. */

@@ -42,7 +42,7 @@ static float kept_share(const struct addend *addend)
     return addend->frames > 1 ? (float)(addend->frames - 1) / (float)addend->frames : 0;
 }
 
-/* It depends on the state and the goal alone, so a replay comes to the same. */
+/* The next value depends on the state and the goal alone, so a replay finds the same value. */
 static void find_next(struct addend *addend)
 {
     double distance = addend->has_shift && isfinite(addend->step)

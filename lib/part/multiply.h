@@ -36,9 +36,9 @@ struct multiply {
 /* Control thread. */
 
 /*
- * `matrix` is the option that names it, and `preferred` its layout where both fit. The input is
- * `setup`'s. Adds the job, and sets the part's output, whose shape an offset image decides where
- * the matrix does not. Call multiply_release even after a failure.
+ * `matrix` is the option that names the matrix, and `preferred` its layout where both fit. The
+ * input is `setup`'s. Adds the job, and sets the part's output, whose shape an offset image decides
+ * where the matrix does not. Call multiply_release even after a failure.
  */
 int multiply_init(struct multiply *multiply, struct part *part, const struct part_setup *setup,
                   const char *matrix, enum layout preferred, struct error *err);

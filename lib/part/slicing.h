@@ -31,8 +31,8 @@ struct slicing {
 struct slicing *slicing_of_frame(size_t number, const struct array *map, struct shape frame,
                                  const char *key, struct error *err);
 /*
- * For a vector of `count` elements. Each `unit` elements in a row go together, with the last of
- * their slices; SLICE_NEVER stays only where all of them have it.
+ * For a vector of `count` elements. The elements form groups of `unit`, and a group is final with
+ * the last slice of any of its elements. A group is SLICE_NEVER only if all its elements are.
  */
 struct slicing *slicing_create(size_t slices, const uint16_t *slice_of, size_t count, size_t unit,
                                struct error *err);

@@ -99,9 +99,9 @@ static inline const float *generation_input_of(const struct generation *generati
 
 /*
  * Copies the settings and shares the arrays, which must be what the settings name. `frames` has a
- * shape for each sensor; those of several that have no axes share the matrix's spare columns.
- * Matrices that are the same in `previous`, which may be NULL, are shared with it. Touches no
- * device.
+ * shape for each sensor; where there are several sensors, those whose shape has no axes are not
+ * known yet, and share the matrix's spare columns. Matrices that are the same in `previous`, which
+ * may be NULL, are shared with it. Touches no device.
  */
 struct generation *generation_create(const struct settings *settings, struct arrays *arrays,
                                      const struct shape *frames, const struct generation *previous,

@@ -1,4 +1,4 @@
-/* How long each part takes, measured on some of the frames. For the lead thread. */
+/* How long each part takes, measured on some of the frames. For the loop's thread. */
 #ifndef LIB_PIPELINE_PART_TIMES_H
 #define LIB_PIPELINE_PART_TIMES_H
 

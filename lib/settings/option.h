@@ -73,7 +73,7 @@ struct option {
     const char *sampled;
     bool first_element; /* only that is used, and it is sampled whether or not cnt0 has moved */
     bool any_value;     /* NaN and infinity are loaded, for the part to judge */
-    /* Its stream may be named as optional. While that is absent, a per-mode option has `neutral`.
+    /* The stream may be optional. While it is absent, a per-mode option is `neutral`.
      */
     bool may_be_absent;
     double neutral;

@@ -66,7 +66,7 @@ static int check_output(const struct setting *output, const struct settings *set
     return 0;
 }
 
-/* Two mirrors may share a channel, but nothing else may be one. */
+/* Two mirrors may share a channel, but no other setting may name a channel's stream. */
 static int check_names(const struct setting *list, const struct settings *settings,
                        struct error *err)
 {

@@ -89,7 +89,7 @@ static bool lacks_reference_product(const struct reconstruct *self)
     return self->reference_product && self->version != self->late_flux->version;
 }
 
-/* The devices compute it, so that it has the rounding of the matrix as they store it. */
+/* The devices compute W·reference, so that it has the rounding of the matrix as they store it. */
 static void prepare_slices(struct stage *stage)
 {
     struct reconstruct *self = (struct reconstruct *)stage;
@@ -103,7 +103,7 @@ static void prepare_slices(struct stage *stage)
     multiply_rest(&self->multiply);
 }
 
-/* What is not finite here shows in the step that follows. */
+/* A value that overflows here is caught when `draft` adds the offset. */
 static void apply_late_flux(struct reconstruct *self)
 {
     const struct elementwise *kernels = self->multiply.kernels;
