@@ -1,7 +1,8 @@
 """check_layers.py BUILD: checks that the code's dependencies point down. Run it in the source tree.
 
 An include may only name a file of the same folder or of a lower layer, the daemon links nothing
-from tools/, and the files that run the loop do not call each other in a cycle.
+from tools/, no modules (a source file and its header) include each other in a circle, and the files
+that run the loop do not call each other in a cycle.
 """
 
 import re
@@ -34,6 +35,11 @@ LAYERS = [
 # The daemon is a program of its own, and uses no tool.
 FORBIDDEN = {("daemon", "tools")}
 FOLDERS_WITHOUT_CYCLES = ["daemon", "lib/loop", "lib/pipeline"]
+# Modules that are still in a circle of includes. No other module may be in one.
+KNOWN_CIRCLES = [
+    "lib/settings/groups lib/settings/settings lib/settings/value",
+    "lib/stages/calibrate lib/stages/calibration",
+]
 TOOL_LIBRARIES = "blas|lapack|ncurses"
 
 DEPTHS = {folder: depth for depth, line in enumerate(LAYERS) for folder in line.split()}
@@ -47,19 +53,48 @@ def sources(folder: str, pattern: str = "*.c") -> list[Path]:
     return sorted(Path(folder).rglob(pattern))
 
 
-def include_faults() -> Iterator[str]:
+def includes() -> dict[Path, list[Path]]:
+    """Each source file and header, with the project's files that it includes."""
+    found: dict[Path, list[Path]] = {}
     for top in sorted({folder.split("/")[0] for folder in DEPTHS}):
         for path in sources(top, "*.[ch]") + sources(top, "*.cu") + sources(top, "*.cuh"):
-            own = folder_of(path)
-            if own not in DEPTHS:
-                yield f"{own} is not in the table of layers"
-                continue
+            found[path] = []
             for name in re.findall(r'^\s*#\s*include\s*["<](.*?)[">]', path.read_text(), re.M):
-                found = [file for file in (path.parent / name, Path(name)) if file.is_file()]
-                other = folder_of(found[0].resolve().relative_to(Path.cwd())) if found else own
-                below = DEPTHS.get(other, -1) > DEPTHS[own] and (own, other) not in FORBIDDEN
-                if other != own and not below:
-                    yield f"{path} includes {other}"
+                files = [file for file in (path.parent / name, Path(name)) if file.is_file()]
+                found[path] += [file.resolve().relative_to(Path.cwd()) for file in files[:1]]
+    return found
+
+
+def cycles(edges: dict[str, set[str]]) -> set[str]:
+    """The names of each group of nodes that all lead to each other, as one text."""
+    reaches = {node: set(targets) for node, targets in edges.items()}
+    for via in edges:
+        for reached in reaches.values():
+            if via in reached:
+                reached |= reaches[via]
+    return {
+        " ".join(sorted(other for other in reached if node in reaches.get(other, ())))
+        for node, reached in reaches.items()
+        if node in reached
+    }
+
+
+def include_faults() -> Iterator[str]:
+    modules: dict[str, set[str]] = {}
+    for path, included in includes().items():
+        own, module = folder_of(path), str(path.with_suffix(""))
+        if own not in DEPTHS:
+            yield f"{own} is not in the table of layers"
+            continue
+        for other in map(folder_of, included):
+            below = DEPTHS.get(other, -1) > DEPTHS[own] and (own, other) not in FORBIDDEN
+            if other != own and not below:
+                yield f"{path} includes {other}"
+        # A .cuh or .def file is a piece of whatever includes it, and not a module.
+        targets = {str(file.with_suffix("")) for file in included if file.suffix == ".h"} - {module}
+        modules.setdefault(module, set()).update(targets)
+    for circle in cycles(modules) - set(KNOWN_CIRCLES):
+        yield f"a circle of includes: {circle}"
 
 
 def output(*command: str | Path) -> str:
@@ -106,18 +141,12 @@ def cycle_faults(build: Path) -> Iterator[str]:
         for path, binary in objects.items()
         for name in symbols(binary, "--defined-only", "--extern-only")
     }
-    reaches = {
+    calls = {
         path: {homes[name] for name in symbols(binary, "--undefined-only") if name in homes}
         for path, binary in objects.items()
     }
-    for via in objects:
-        for reached in reaches.values():
-            if via in reached:
-                reached |= reaches[via]
-    for path, reached in reaches.items():
-        if path in reached:
-            cycle = sorted(other for other in reached if path in reaches[other])
-            yield f"a cycle of calls: {' '.join(cycle)}"
+    for cycle in cycles(calls):
+        yield f"a cycle of calls: {cycle}"
 
 
 def main(build: Path) -> None:

@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "shm/stream.h"
+#include "base/error.h"
+#include "shm/stream_info.h"
 
 /* Limits in addition to those of shm/shape.h. milk usually has 10 semaphores and 10 traces. */
 #define FILE_MAX_SEMAPHORES 256

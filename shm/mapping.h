@@ -2,6 +2,8 @@
 #ifndef SHM_MAPPING_H
 #define SHM_MAPPING_H
 
+#include <time.h>
+
 #include "shm/file_format.h"
 #include "shm/sigbus.h"
 

@@ -1,4 +1,4 @@
-#include "shm/mapping.h"
+#include "shm/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "shm/mapping.h"
 
 /* A look at the header of a large matrix should not fault in all of it. */
 #define READONLY_POPULATE_BYTES ((size_t)16 << 20)

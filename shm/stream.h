@@ -16,9 +16,7 @@
 #include <time.h>
 
 #include "base/error.h"
-#include "shm/directory.h"
-#include "shm/element.h"
-#include "shm/shape.h"
+#include "shm/stream_info.h"
 
 /* cacao replaces a stream of its own that has any other number of keyword slots. */
 #define STREAM_CACAO_KEYWORDS 6000
@@ -31,26 +29,6 @@ struct stream_options {
     const char *version; /* "2.00" (default) or "2.01" */
     mode_t permissions;  /* default 0660, whatever the umask */
     const char *group;   /* a name or a number; default: what the system gives */
-};
-
-/* What a stream holds. */
-struct stream_format {
-    enum element_type type;
-    struct shape shape;
-    size_t keywords; /* slots */
-    size_t history;  /* depth of the history buffer */
-    bool ring;       /* the third axis is a ring of frames */
-};
-
-/* A private copy of what was checked on opening, because other processes can rewrite the header. */
-struct stream_info {
-    struct stream_format format;
-    size_t bytes; /* of all the pixels */
-    size_t semaphores;
-    uint64_t inode;
-    char version[8];
-    char name[STREAM_NAME_MAX + 1]; /* the name that was asked for, not a link's target */
-    char path[PATH_MAX];
 };
 
 struct stream *stream_open(const char *directory, const char *name, struct error *err);

@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "kernels/cuda/users.h"
 
 /* Marks a table of functions that the programs look up in the module by its name. */
 #define CUDA_EXPORT __attribute__((visibility("default")))
@@ -33,13 +34,6 @@ struct card {
     enum card_access access;
     int node;            /* the NUMA node that it is attached to; -1 if unknown */
     int toolkit_version; /* the CUDA that the module was built with */
-};
-
-/* The other processes that compute on a card. */
-struct card_others {
-    int count;    /* -1 if unknown */
-    int pid;      /* of one of them; 0 if unknown */
-    size_t bytes; /* of its memory that they hold */
 };
 
 /* Exported as "aortc_cuda_cards". */

@@ -5,22 +5,10 @@
 #ifndef LIB_IO_ARRAY_H
 #define LIB_IO_ARRAY_H
 
+#include "lib/io/array_data.h"
 #include "lib/io/fits.h"
 #include "lib/io/location.h"
 #include "shm/stream.h"
-
-struct array {
-    struct shape shape; /* size[0] varies fastest */
-    size_t count;
-    enum element_type type; /* of the values in memory */
-    union {
-        void *data; /* aligned to a cache line; from malloc's family */
-        float *f32;
-        double *f64;
-    };
-    enum element_type source_type; /* what the file or stream held, after FITS scaling */
-    uint64_t inode, stream_count;  /* of the stream that was copied, and its cnt0; else 0 */
-};
 
 /* Makes an array of zeros. Every function that fills an array leaves it empty on failure. */
 int array_create(struct array *array, struct shape shape, enum element_type type,

@@ -9,7 +9,8 @@
 #ifndef LIB_IO_DECODER_H
 #define LIB_IO_DECODER_H
 
-#include "lib/io/array.h"
+#include "lib/io/array_data.h"
+#include "lib/io/fits.h"
 
 /*
  * Like image_read(), for the current HDU. A real-time thread must not call this, but is not

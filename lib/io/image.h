@@ -2,7 +2,8 @@
 #ifndef LIB_IO_IMAGE_H
 #define LIB_IO_IMAGE_H
 
-#include "lib/io/array.h"
+#include "lib/io/array_data.h"
+#include "lib/io/fits.h"
 
 /*
  * Moves from the primary HDU to the image that `choice` names: a number, where the primary is 0; an

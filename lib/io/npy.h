@@ -2,7 +2,10 @@
 #ifndef LIB_IO_NPY_H
 #define LIB_IO_NPY_H
 
-#include "lib/io/array.h"
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "lib/io/array_data.h"
 
 #define NPY_SIGNATURE "\x93NUMPY"
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/settings/per_mode.h"
+#include "lib/settings/per_mode_value.h"
 
 const struct option *option_find(const struct option_group *group, const char *name)
 {

@@ -6,23 +6,7 @@
 #include <stddef.h>
 
 #include "lib/settings/option.h"
-
-enum { MODES_MAX = 1 << 20, MODE_LIST_MAX = 65536, MODE_RANGES_MAX = 16384 };
-
-/* Modes [first, end). An end of MODES_MAX means up to the last mode. */
-struct mode_range {
-    size_t first, end;
-    double value;
-};
-
-struct per_mode {
-    double number; /* for every mode, unless there is a list or an array */
-    double *list;
-    size_t list_count;
-    char *array;
-    struct mode_range *ranges; /* in order, and not overlapping */
-    size_t range_count;
-};
+#include "lib/settings/per_mode_value.h"
 
 /* False for a key such as control.mult or control.limit that was left out. */
 bool per_mode_is_set(const struct per_mode *value);
