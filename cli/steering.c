@@ -62,9 +62,10 @@ int steering_run(const struct invocation *call, struct steer_request request, st
     struct loop_address loop;
     if (loop_operand(call->operands[0], options->directory, &loop, err) < 0)
         return -1;
-    char *text = steer_send(loop.directory, loop.name, &request, options->timeout, err);
-    if (!text)
+    char *reply = steer_send(loop.directory, loop.name, &request, options->timeout, err);
+    if (!reply)
         return -1;
+    const char *text = steer_log_warnings(reply);
     int result = 0;
     if (options->json && request.verb == STEER_RELOAD)
         result = print_dropped_as_json(text, err);
@@ -72,6 +73,6 @@ int steering_run(const struct invocation *call, struct steer_request request, st
         result = print_as_json(text, request.key, err);
     else if (*text)
         printf("%s%s", text, text[strlen(text) - 1] == '\n' ? "" : "\n");
-    free(text);
+    free(reply);
     return result;
 }

@@ -293,7 +293,8 @@ static struct generation *meet_first_camera(struct inputs *inputs, size_t sensor
     struct error why;
     struct generation *fitted =
         generation_create(guessed->settings, guessed->arrays, frames, guessed, &why);
-    if (!fitted) {
+    if (!fitted || generation_vet(fitted, NULL, &why) < 0) {
+        generation_free(fitted);
         error_format_prefix(&why, "input stream %s has frames of shape %s", input->settings->stream,
                             shape_text(input->camera.shape).text);
         refuse(inputs, sensor, &why);

@@ -41,7 +41,8 @@ static struct generation *build(const struct change *change, const struct genera
     struct generation *next =
         arrays ? generation_create(change->settings, arrays, change->frames, present, err) : NULL;
     arrays_release(arrays);
-    if (next && pipeline_prepare(change->pipeline, next, err) < 0) {
+    if (next && (generation_vet(next, present, err) < 0 ||
+                 pipeline_prepare(change->pipeline, next, err) < 0)) {
         generation_free(next);
         return NULL;
     }
@@ -130,6 +131,7 @@ static void *run(void *argument)
     struct change *change = argument;
     pthread_setname_np(pthread_self(), "aortc-change");
     struct error err = {0};
+    log_copy_warnings(change->reply);
     int result = change->cause == CHANGE_PLAN
                      ? device_pool_change(pipeline_pool(change->pipeline),
                                           !loop_is_closed(change->loop), &err)

@@ -7,6 +7,7 @@
 #define DAEMON_LOADER_H
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include "lib/loop/loop.h"
 
@@ -31,6 +32,7 @@ struct change {
     struct array_set retried; /* more of them, which are left out if they spoil the change */
     bool if_different;        /* hand over nothing if the arrays turn out to be those in use */
     int sender;               /* from steer_sender_watch */
+    FILE *reply;              /* receives the change's warnings; may be NULL */
     int done_descriptor;      /* an eventfd, written when it ends */
 
     /* The outcome. On success `retried` holds those that were taken. */

@@ -27,6 +27,8 @@ struct reload {
     struct change change;              /* its cause is CHANGE_NONE unless it is under way */
     const struct steer_request *asker; /* of that change, or NULL */
     struct arrays *arrays_before; /* that change, which may free the generation that has them */
+    char *reply_text;             /* what has been written to that change's `reply` */
+    size_t reply_length;
     int done_descriptor;
     const struct steer_request *queued[STEER_WAITING_MAX];
     size_t queued_count;
@@ -143,22 +145,16 @@ static void write_dropped(const struct reload *reload, FILE *out)
     }
 }
 
-/* Lists the values from `set` that the file has replaced. The caller frees it; it may be NULL. */
-static char *accept_file(struct reload *reload)
+/* The reply lists the values from `set` that the file has replaced. */
+static void accept_file(struct reload *reload)
 {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (out) {
-        write_dropped(reload, out);
-        fclose(out);
-    }
+    if (reload->change.reply)
+        write_dropped(reload, reload->change.reply);
     struct settings *copy = settings_copy(reload->change.settings, NULL);
     if (copy) {
         settings_free(reload->file_settings);
         reload->file_settings = copy;
     }
-    return text;
 }
 
 static void accept_change(struct reload *reload)
@@ -166,7 +162,8 @@ static void accept_change(struct reload *reload)
     static const char *const causes[] = {
         [CHANGE_SET] = "set", [CHANGE_RELOAD] = "reload", [CHANGE_STREAM] = "a followed stream"};
     struct change *change = &reload->change;
-    char *reply = change->cause == CHANGE_RELOAD ? accept_file(reload) : NULL;
+    if (change->cause == CHANGE_RELOAD)
+        accept_file(reload);
     settings_free(reload->settings);
     reload->settings = change->settings;
     change->settings = NULL;
@@ -178,9 +175,9 @@ static void accept_change(struct reload *reload)
     log_notice("generation %" PRIu64 " is in effect (%s)", reload->number, causes[change->cause]);
     if (reload->asker) {
         monitor_refresh(reload->monitor);
-        steer_reply(reload->asker, reply);
+        steer_reply(reload->asker,
+                    change->reply && fflush(change->reply) == 0 ? reload->reply_text : NULL);
     }
-    free(reply);
 }
 
 static void refuse_change(struct reload *reload, const struct error *why)
@@ -240,6 +237,10 @@ static void conclude(struct reload *reload, const struct error *failure)
         accept_change(reload);
     if (change->cause == CHANGE_RELOAD)
         service_reload_ends();
+    if (change->reply) {
+        fclose(change->reply);
+        free(reload->reply_text);
+    }
     settings_free(change->settings);
     free(change->key);
     free(change->value);
@@ -284,6 +285,7 @@ static void begin(struct reload *reload, enum change_cause cause, const struct s
         .pipeline = reload->pipeline,
         .number = reload->number + 1,
         .sender = asker ? steer_sender_watch(asker) : -1,
+        .reply = open_memstream(&reload->reply_text, &reload->reply_length),
         .done_descriptor = reload->done_descriptor,
     };
     reload->arrays_before = arrays_share(pipeline_generation(reload->pipeline)->arrays);

@@ -73,7 +73,7 @@ int supervisor_load(struct supervisor *self, struct error *err)
         self->first =
             generation_create(self->settings, arrays, inputs_frames(self->inputs), NULL, err);
     arrays_release(arrays);
-    return self->first ? 0 : -1;
+    return self->first ? generation_vet(self->first, NULL, err) : -1;
 }
 
 const struct generation *supervisor_first(const struct supervisor *self)

@@ -139,7 +139,7 @@ AORTC_API int aortc_loop_status(const char *directory, const char *name, char **
  *
  * "get" takes the value "--json". "save" is `aortc get NAME --save KEY`, and takes the value
  * "--keep-streams". "close" takes the key "blend". "array" is the control socket's request of that
- * name.
+ * name. The reply to a change begins with a line "warning: ..." for each of the daemon's warnings.
  */
 AORTC_API int aortc_loop_command(const char *directory, const char *name, const char *command,
                                  const char *key, const char *value, double seconds, char **reply);

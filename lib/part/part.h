@@ -140,7 +140,13 @@ struct part_type {
     bool (*guess_input)(const struct part_setup *setup, size_t outputs, struct shape *input);
     /* A line on what the part will do, for `aortcd --check`. */
     void (*describe)(const struct part *part, char *text, size_t size);
-    /* Logs what is allowed but probably a mistake. */
+    /*
+     * Refuses settings and arrays that would work, but do harm. `setup` is as it was for `create`.
+     * Only a live loop asks, so a recording with such settings still opens and replays. Whatever a
+     * release has accepted is therefore refused here, and never in `create` or the group's `check`.
+     */
+    int (*vet)(const struct part *part, const struct part_setup *setup, struct error *err);
+    /* Logs what is allowed but probably a mistake. The sender of a change is told too. */
     void (*warn)(const struct part *part);
 
     /* Loop's thread, between frames. None of these allocates, logs or locks. */

@@ -75,16 +75,24 @@ static struct vector_form find_input(const struct building *building, size_t pla
     return generation->parts[place - 1]->form;
 }
 
-static int create_part(const struct building *building, size_t place, struct error *err)
+static struct part_setup make_setup(const struct building *building, size_t place)
 {
-    struct generation *generation = building->generation;
+    const struct generation *generation = building->generation;
     const struct group *group = building->groups[place];
-    const struct part_type *type = part_type_of(group->kind);
     struct part_setup setup = begin_setup(generation, group);
     setup.input = find_input(building, place);
     setup.feeds_matrix = feeds_matrix(building, place);
     setup.sole_input = generation->sensor_count == 1;
     setup.previous = building->previous ? generation_part(building->previous, group->path) : NULL;
+    return setup;
+}
+
+static int create_part(const struct building *building, size_t place, struct error *err)
+{
+    struct generation *generation = building->generation;
+    const struct group *group = building->groups[place];
+    const struct part_type *type = part_type_of(group->kind);
+    struct part_setup setup = make_setup(building, place);
     struct part *part = generation->parts[place] = type->create(&setup, err);
     if (!part)
         return -1;
@@ -369,6 +377,20 @@ struct generation *generation_create(const struct settings *settings, struct arr
         return NULL;
     }
     return generation;
+}
+
+int generation_vet(struct generation *generation, const struct generation *previous,
+                   struct error *err)
+{
+    struct building building = {generation, .previous = previous};
+    EACH_PART (part, generation)
+        building.groups[part->place] = part->group;
+    EACH_PART (part, generation) {
+        struct part_setup setup = make_setup(&building, part->place);
+        if (part->type->vet && part->type->vet(part, &setup, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 void generation_free(struct generation *generation)

@@ -106,6 +106,12 @@ static inline const float *generation_input_of(const struct generation *generati
 struct generation *generation_create(const struct settings *settings, struct arrays *arrays,
                                      const struct shape *frames, const struct generation *previous,
                                      struct error *err);
+/*
+ * Asks each part whether the generation would do harm (`vet` in part.h). The daemon calls this for
+ * every generation that it makes, and a replay never does. `previous` may be NULL.
+ */
+int generation_vet(struct generation *generation, const struct generation *previous,
+                   struct error *err);
 /* Takes NULL. */
 void generation_free(struct generation *generation);
 

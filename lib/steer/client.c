@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "lib/steer/socket.h"
+#include "lib/util/log.h"
 
 struct exchange {
     const char *name;
@@ -117,4 +118,13 @@ char *steer_send(const char *directory, const char *name, const struct steer_req
         return memmove(exchange.reply, text, strlen(text) + 1);
     free(exchange.reply);
     return NULL;
+}
+
+const char *steer_log_warnings(const char *text)
+{
+    const size_t label = strlen(LOG_WARNING_LABEL);
+    for (const char *end;
+         strncmp(text, LOG_WARNING_LABEL, label) == 0 && (end = strchr(text, '\n')); text = end + 1)
+        log_warning("%.*s", (int)(end - text - label), text + label);
+    return text;
 }

@@ -11,4 +11,7 @@
 char *steer_send(const char *directory, const char *name, const struct steer_request *request,
                  double seconds, struct error *err);
 
+/* The reply to a change begins with its warnings. Logs them, and returns the rest of the text. */
+const char *steer_log_warnings(const char *text);
+
 #endif

@@ -53,6 +53,13 @@ void log_as_loop(const char *name)
     snprintf(loop_name, sizeof loop_name, "%s", name ? name : "");
 }
 
+static _Thread_local FILE *warning_copies;
+
+void log_copy_warnings(FILE *out)
+{
+    warning_copies = out;
+}
+
 struct thread_start {
     void *(*run)(void *);
     void *argument;
@@ -113,7 +120,7 @@ static bool under_journald(void)
 static void compose(char line[LINE_SIZE], enum log_level level, const char *text, const char *note)
 {
     const char *label = level == LEVEL_ERROR     ? "error: "
-                        : level == LEVEL_WARNING ? "warning: "
+                        : level == LEVEL_WARNING ? LOG_WARNING_LABEL
                                                  : "";
     if (command_name) {
         snprintf(line, LINE_SIZE, "aortc %.32s: %s%s%s\n", command_name, label, text, note);
@@ -204,6 +211,8 @@ void log_line(enum log_level level, const char *format, ...)
     for (char *c = text; *c; c++)
         if ((unsigned char)*c < ' ' || *c == 0x7f)
             *c = '?';
+    if (level == LEVEL_WARNING && warning_copies)
+        fprintf(warning_copies, LOG_WARNING_LABEL "%s\n", text + named);
     int64_t now_ns = clock_now_ns();
     pthread_mutex_lock(&lock);
     close_windows(now_ns - WINDOW_NS);

@@ -10,8 +10,11 @@
 #define LIB_UTIL_LOG_H
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include "base/error.h"
+
+#define LOG_WARNING_LABEL "warning: "
 
 /* The values are syslog's. */
 enum log_level { LEVEL_ERROR = 3, LEVEL_WARNING = 4, LEVEL_NOTICE = 5, LEVEL_INFO = 6 };
@@ -27,6 +30,11 @@ void log_as_command(const char *command);
  * that.
  */
 void log_as_loop(const char *name);
+/*
+ * Also writes this thread's warnings to `out`, each as a line that begins with LOG_WARNING_LABEL.
+ * No repeat is held back there. NULL undoes that.
+ */
+void log_copy_warnings(FILE *out);
 /* Like pthread_create(), but the new thread logs under the same loop's name. */
 int log_thread_create(pthread_t *thread, void *(*run)(void *), void *argument);
 

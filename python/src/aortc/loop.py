@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import time
+import warnings
 import zlib
 from collections.abc import Iterator
 from ctypes import byref, c_void_p
@@ -22,6 +23,10 @@ Value = bool | float | str | list[Any] | None
 
 # A longer list could pass the control socket's limit on a request.
 _LONGEST_LIST = 16384
+
+
+class SettingsWarning(UserWarning):
+    """The daemon made a change, but thinks that it may be a mistake."""
 
 
 class _Takes(enum.Enum):
@@ -44,6 +49,7 @@ class Loop:
     """A loop, by name. A Loop holds no connection, so it survives a restart of the daemon.
 
     Each command returns once it is in effect, or raises the daemon's reason for refusing it.
+    What the daemon accepts with a warning gives a SettingsWarning.
     """
 
     def __init__(
@@ -143,7 +149,11 @@ class Loop:
         reply = c_void_p()
         words = (self.directory, self.name, command, key, value)
         check(library().aortc_loop_command(*map(encode, words), self.timeout, byref(reply)))
-        return take_text(reply)
+        text = take_text(reply)
+        while warning := re.match("warning: (.*)\n", text):
+            warnings.warn(warning[1], SettingsWarning, stacklevel=3)
+            text = text[warning.end() :]
+        return text
 
     def _takes(self, key: str) -> _Takes:
         if "[" in key:
