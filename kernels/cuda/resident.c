@@ -1,7 +1,4 @@
 /* The resident engine's host side. A frame is a store to the mailbox and a watch on y. */
-#include <pthread.h>
-#include <semaphore.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +7,7 @@
 #include "kernels/cuda/cards.h"
 #include "kernels/cuda/exchange.h"
 #include "kernels/cuda/holdings.h"
+#include "kernels/cuda/residence.h"
 #include "kernels/cuda/resident_kernel.h"
 #include "kernels/cuda/resident_pack.h"
 
@@ -17,46 +15,27 @@ struct resident {
     struct resident_setup setup;
     struct exchange exchange;
     union resident_command command; /* the lead thread's copy */
-    int card;
-    cudaStream_t stream;
-    struct uploader uploader;
+    struct residence residence;
     void *memory;
     size_t columns[BAND_SLOTS];
     bool sliced[BAND_SLOTS];
-    bool beating;
-    pthread_t heart;
-    sem_t halted;
 };
 
-/* A thread of its own, since the loop may sleep and the control thread may be loading. */
-static void *beat(void *argument)
-{
-    struct resident *band = argument;
-    for (unsigned long long count = 1;; count++) {
-        __atomic_store_n(&band->setup.mailbox->heartbeat, count, __ATOMIC_RELAXED);
-        struct timespec deadline = clock_timespec(clock_now_ns() + 200 * NS_PER_MS);
-        if (sem_clockwait(&band->halted, CLOCK_MONOTONIC, &deadline) == 0)
-            return NULL;
-    }
-}
-
 /* How much of the matrix waits on the chip, from the card's own limits. */
-static int size_caches(struct resident *band, const struct band_spec *spec, int *most_shared,
-                       struct error *err)
+static int size_caches(struct resident *band, const struct band_spec *spec, struct error *err)
 {
     struct cudaDeviceProp card;
     if (cuda_check(cudaGetDeviceProperties(&card, spec->card), "describing the card", err) < 0)
         return -1;
     struct resident_setup *setup = &band->setup;
-    *most_shared = (int)card.sharedMemPerBlockOptin - RESIDENT_STATIC_SHARED_BYTES;
+    size_t most_shared = card.sharedMemPerBlockOptin - RESIDENT_STATIC_SHARED_BYTES;
     /*
      * Shared memory is taken from the L1 cache, through which streamed loads pass. A block that
      * streams far more than it holds needs that room, or too few loads are in flight.
      */
     size_t share = spec->rows * spec->columns * precision_bytes(spec->precision) / setup->blocks;
     size_t left_to_l1 = share > (8 << 20) ? 64 << 10 : share > (640 << 10) ? 32 << 10 : 0;
-    setup->shared_bytes =
-        (unsigned)((size_t)*most_shared - min_size(left_to_l1, (size_t)*most_shared / 3));
+    setup->shared_bytes = (unsigned)(most_shared - min_size(left_to_l1, most_shared / 3));
     /* A large L2 cache is two halves that copy each other's lines, so more would not stay. */
     setup->prefetch_bytes = (unsigned)(0.4 * card.l2CacheSize * spec->cache_share / setup->blocks);
     return 0;
@@ -106,48 +85,31 @@ static int take_memory(struct resident *band, const struct band_spec *spec, stru
         return -1;
     *setup->mailbox = (struct resident_mailbox){.ended = 1};
     lay_out(setup, spec, band->memory);
-    cudaMemsetAsync(setup->state, 0, sizeof *setup->state, band->stream);
-    cudaMemsetAsync(setup->partials, UNSET_BYTE, setup->handed_count * sizeof(float), band->stream);
     setup->y = band->exchange.y;
     if (cuda_check(cudaHostGetDevicePointer((void **)&setup->x, spec->x, 0), "mapping the input",
                    err) < 0)
         return -1;
-    return cuda_check(cuda_await(band->stream, EXCHANGE_FIRST_LIMIT_NS), "clearing memory", err);
-}
-
-/* With a card's first band, since a later one may open beside another loop's running kernel. */
-static int load_kernels(int card, int most_shared, struct error *err)
-{
-    static _Atomic uint64_t loaded_cards;
-    if (atomic_load(&loaded_cards) >> card & 1)
-        return 0;
-    if (cuda_check(resident_load_kernels(most_shared), "loading the kernel", err) < 0)
+    struct uploader *uploader = &band->residence.uploader;
+    if (upload_fill(uploader, setup->state, 0, sizeof *setup->state, err) < 0)
         return -1;
-    atomic_fetch_or(&loaded_cards, UINT64_C(1) << card);
-    return 0;
+    return upload_fill(uploader, setup->partials, UNSET_BYTE, setup->handed_count * sizeof(float),
+                       err);
 }
 
 static int set_up(struct resident *band, const struct band_spec *spec, struct error *err)
 {
     if (spec->max_columns > RESIDENT_MAX_COLUMNS)
         return fail_input(err, "the resident engine takes %u inputs at most", RESIDENT_MAX_COLUMNS);
-    band->card = spec->card;
     band->setup = (struct resident_setup){
         .groups = (unsigned)divide_up(spec->rows, GROUP_ROWS),
         .blocks = (unsigned)spec->multiprocessors,
         .precision = spec->precision,
         .one_shot = getenv("AORTC_CUDA_ONE_SHOT") != NULL,
     };
-    int most_shared;
-    if (cuda_check(cudaSetDevice(spec->card), "opening the card", err) < 0 ||
-        cuda_check(holdings_stream(&band->stream), "creating a stream", err) < 0 ||
-        size_caches(band, spec, &most_shared, err) < 0 ||
-        exchange_open(&band->exchange, spec, err) < 0 || uploader_open(&band->uploader, err) < 0 ||
-        take_memory(band, spec, err) < 0 || load_kernels(spec->card, most_shared, err) < 0)
+    if (size_caches(band, spec, err) < 0 || exchange_open(&band->exchange, spec, err) < 0 ||
+        take_memory(band, spec, err) < 0)
         return -1;
-    sem_init(&band->halted, 0, 0);
-    band->beating = pthread_create(&band->heart, NULL, beat, band) == 0;
-    return band->beating ? 0 : fail_runtime(err, "cannot start the heartbeat thread");
+    return residence_beat(&band->residence, &band->setup.mailbox->heartbeat, err);
 }
 
 static void ring(struct resident *band)
@@ -165,28 +127,19 @@ static void tell_to_stop(struct resident *band)
 static void resident_halt(void *handle)
 {
     struct resident *band = handle;
-    if (band->beating) {
-        sem_post(&band->halted);
-        pthread_join(band->heart, NULL);
+    if (band->setup.mailbox)
         tell_to_stop(band);
-    }
-    if (band->stream)
-        cuda_halt(band->card, band->stream);
-    if (band->uploader.stream)
-        cuda_halt(band->card, band->uploader.stream);
-    holdings_resident_halted();
+    residence_halt(&band->residence);
 }
 
 static bool resident_close(void *handle)
 {
     struct resident *band = handle;
     bool released = false;
-    if (cuda_can_free_on(band->card)) {
-        uploader_close(&band->uploader);
+    if (residence_close(&band->residence)) {
         released = exchange_close(&band->exchange);
         holdings_give_back(band->setup.mailbox);
         holdings_give_back(band->memory);
-        holdings_give_back(band->stream);
     }
     free(band);
     return released;
@@ -199,8 +152,7 @@ static void *resident_open(const struct band_spec *spec, struct error *err)
         fail_memory(err);
         return NULL;
     }
-    holdings_resident_opens();
-    if (set_up(band, spec, err) == 0)
+    if (residence_open(&band->residence, spec->card, err) == 0 && set_up(band, spec, err) == 0)
         return band;
     resident_halt(band);
     resident_close(band);
@@ -211,11 +163,11 @@ static int resident_load(void *handle, int slot, const struct matrix_view *view,
 {
     struct resident *band = handle;
     band->columns[slot] = view->columns;
-    if (cuda_check(cudaSetDevice(band->card), "opening the card", err) < 0 ||
-        resident_pack_order(&band->uploader, view, (void *)band->setup.orders[slot],
+    if (cuda_check(cudaSetDevice(band->residence.card), "opening the card", err) < 0 ||
+        resident_pack_order(&band->residence.uploader, view, (void *)band->setup.orders[slot],
                             &band->sliced[slot], err) < 0)
         return -1;
-    return resident_pack(&band->uploader, view, band->setup.precision,
+    return resident_pack(&band->residence.uploader, view, band->setup.precision,
                          (void *)band->setup.matrices[slot], (float *)band->setup.scales[slot],
                          err);
 }
@@ -248,9 +200,9 @@ static cudaError_t launch(struct resident *band)
     exchange_clear(&band->exchange);
     __atomic_store_n(&band->setup.mailbox->ended, 0, __ATOMIC_RELAXED);
     band->setup.last_frame = band->command.is.frame - 1U;
-    cudaError_t result = cudaSetDevice(band->card);
+    cudaError_t result = cudaSetDevice(band->residence.card);
     return result == cudaSuccess
-               ? resident_launch(&band->setup, band->command.is.sliced, band->stream)
+               ? resident_launch(&band->setup, band->command.is.sliced, band->residence.stream)
                : result;
 }
 

@@ -106,16 +106,18 @@ const void *kernel_for(bool sliced, bool int16, bool spill)
 
 } // namespace
 
-cudaError_t resident_load_kernels(int most_shared_bytes)
+cudaError_t resident_load_kernels(int card)
 {
-    cudaError_t result = cudaSuccess;
+    int most = 0;
+    cudaError_t result =
+        cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, card);
     for (unsigned kind = 0; kind < 8 && result == cudaSuccess; kind++) {
         const void *kernel = kernel_for(kind & 4, kind & 2, kind & 1);
         cudaFuncAttributes attributes;
         result = cudaFuncGetAttributes(&attributes, kernel);
         if (result == cudaSuccess)
             result = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                          most_shared_bytes);
+                                          most - RESIDENT_STATIC_SHARED_BYTES);
     }
     return result;
 }

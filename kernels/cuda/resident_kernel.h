@@ -76,7 +76,7 @@ struct resident_setup {
 enum { RESIDENT_STATIC_SHARED_BYTES = 8448 };
 
 /* Loads every kernel. Loading waits for running kernels, so do it before any is launched. */
-cudaError_t resident_load_kernels(int most_shared_bytes);
+cudaError_t resident_load_kernels(int card);
 cudaError_t resident_launch(const struct resident_setup *setup, bool sliced, cudaStream_t stream);
 /* For those two. */
 const void *resident_sliced_kernel(bool int16);

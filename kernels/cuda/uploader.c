@@ -1,6 +1,9 @@
 #include "kernels/cuda/uploader.h"
 
+#include <string.h>
+
 #include "base/clock.h"
+#include "base/memory.h"
 #include "kernels/cuda/holdings.h"
 
 int uploader_open(struct uploader *uploader, struct error *err)
@@ -47,5 +50,26 @@ void *upload_next(struct uploader *uploader, size_t bytes)
 int upload_end(struct uploader *uploader, struct error *err)
 {
     flush(uploader);
-    return cuda_check(uploader->result, "uploading the matrix", err);
+    return cuda_check(uploader->result, "uploading", err);
+}
+
+int upload_bytes(struct uploader *uploader, void *to, const void *from, size_t bytes,
+                 struct error *err)
+{
+    upload_begin(uploader, to);
+    for (size_t done = 0; done < bytes; done += UPLOAD_STAGING_BYTES) {
+        size_t count = min_size(UPLOAD_STAGING_BYTES, bytes - done);
+        memcpy(upload_next(uploader, count), (const char *)from + done, count);
+    }
+    return upload_end(uploader, err);
+}
+
+int upload_fill(struct uploader *uploader, void *to, int byte, size_t bytes, struct error *err)
+{
+    upload_begin(uploader, to);
+    for (size_t done = 0; done < bytes; done += UPLOAD_STAGING_BYTES) {
+        size_t count = min_size(UPLOAD_STAGING_BYTES, bytes - done);
+        memset(upload_next(uploader, count), byte, count);
+    }
+    return upload_end(uploader, err);
 }

@@ -21,4 +21,9 @@ void upload_begin(struct uploader *uploader, void *destination);
 void *upload_next(struct uploader *uploader, size_t bytes);
 int upload_end(struct uploader *uploader, struct error *err);
 
+int upload_bytes(struct uploader *uploader, void *to, const void *from, size_t bytes,
+                 struct error *err);
+/* In place of cudaMemset, which may be a kernel and so wait for a free multiprocessor. */
+int upload_fill(struct uploader *uploader, void *to, int byte, size_t bytes, struct error *err);
+
 #endif
