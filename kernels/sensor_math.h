@@ -202,6 +202,16 @@ SCALAR_MATH void find_summit(const double c[NEAR_SHIFTS], double *x, double *y)
     }
 }
 
+/*
+ * A peak of the matches is nearer to a Gaussian than to a quadratic, which would misplace an
+ * elongated spot by 0.1 pixel. This bends a match as a logarithm would, but it takes negative ones
+ * too, and a division gives the same bits everywhere.
+ */
+SCALAR_MATH double bend_match(double match, double peak)
+{
+    return peak > 0 ? -peak / ((match > -0.5 * peak ? match : -0.5 * peak) + 1.5 * peak) : 0;
+}
+
 /* One window's best shift. If no score is above 0, `score` is 0, and any shift will do. */
 struct best_shift {
     int dx, dy;
@@ -220,8 +230,9 @@ SCALAR_MATH struct shift_moments correlation_moments(const struct best_shift *be
                                                      const struct template_shift *shift, float area)
 {
     double c[NEAR_SHIFTS], x, y;
+    double peak = (double)best->near[SHIFT_ITSELF] * shift->scales[SHIFT_ITSELF];
     for (int i = 0; i < NEAR_SHIFTS; i++)
-        c[i] = (double)best->near[i] * shift->scales[i];
+        c[i] = bend_match((double)best->near[i] * shift->scales[i], peak);
     find_summit(c, &x, &y);
     float rounding = best->flux * (1.0F / 65536);
     bool lit = best->score > 0 && best->variation * area > rounding * rounding;

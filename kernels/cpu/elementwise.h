@@ -64,23 +64,6 @@ struct pixel_tally {
     float highest, lowest;
 };
 
-/* Subapertures that lie in a row on the frame. A pixel counts if it is above its threshold. */
-struct spot_strip {
-    const float *pixels;
-    size_t stride, rows, columns;
-    const float *thresholds; /* for each column */
-    const float *weights;    /* in rows of padded_stride(columns), or NULL */
-};
-
-/*
- * Up to GROUP subapertures side by side: pixel i of subaperture s is pixels[i·GROUP + s]. Weights,
- * templates and surfaces are laid out the same way, and other arrays have GROUP elements.
- */
-struct spot_group {
-    float *pixels;
-    size_t count, width, height;
-};
-
 /*
  * A card reads what lies in a core's cache at a fraction of the bus's speed, and takes the lines
  * from under the core's stores. So what it is to read goes past the cache, which is fastest in
@@ -131,29 +114,6 @@ struct elementwise {
     /* Adds `groups` groups of pixels, which begin `stride` apart, to the tally. */
     void (*tally)(const float *pixels, size_t stride, size_t groups, float threshold,
                   struct pixel_tally *tally);
-    /*
-     * Down each column, of the pixels that count: their weighted sum, and its moment about the
-     * middle row. With weights, `fluxes` gets their plain sum.
-     */
-    void (*column_moments)(const struct spot_strip *strip, float *fluxes, float *sums,
-                           float *moments);
-    /*
-     * Clears the pixels that do not count, and sums the others. A pixel counts if it is above the
-     * threshold and among the `brightest` (0: all), of which the earlier wins a tie. `ranking` is
-     * scratch for brightest·GROUP elements.
-     */
-    void (*select_pixels)(const struct spot_group *group, const float *thresholds, size_t brightest,
-                          float *ranking, float *fluxes);
-    /* The sum, and its moments about the middle. `weights` may be NULL. */
-    void (*group_moments)(const struct spot_group *group, const float *weights, float *sums,
-                          float *x_moments, float *y_moments);
-    /*
-     * surface(dx, dy) = Σ pixel(x + dx, y + dy)·template(x, y), in rows from (−reach_x, −reach_y)
-     * to (reach_x, reach_y). Each reach is from 1 to the size. `peaks` gets the place of the first
-     * highest value that is not on the surface's edge.
-     */
-    void (*correlate)(const struct spot_group *group, const float *templates, size_t reach_x,
-                      size_t reach_y, float *surface, float *peaks);
 };
 
 /* The processor must have `isa`. */

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define TABLE elementwise_avx2
+#define WINDOW_TABLE window_kernels_avx2
 #define TARGET TARGET_AVX2
 enum { LANES = 8 };
 typedef __m256 lanes;
@@ -76,6 +77,34 @@ TARGET static inline lanes greater(lanes a, lanes b)
 TARGET static inline lanes where(lanes a, lanes b, lanes v)
 {
     return _mm256_and_ps(v, _mm256_cmp_ps(a, b, _CMP_GT_OQ));
+}
+
+TARGET static inline lanes fused(lanes a, lanes b, lanes c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+TARGET static inline lanes in_register(lanes v)
+{
+    __asm__("" : "+x"(v));
+    return v;
+}
+
+TARGET static inline lanes load_fours(const float *row, const uint32_t *corners)
+{
+    return _mm256_loadu2_m128(row + corners[4], row + corners[0]);
+}
+
+TARGET static inline void load_across(const float *row, const uint32_t *corners, lanes v[4])
+{
+    lanes a = load_fours(row, corners), b = load_fours(row, corners + 1);
+    lanes c = load_fours(row, corners + 2), d = load_fours(row, corners + 3);
+    lanes ab_low = _mm256_unpacklo_ps(a, b), ab_high = _mm256_unpackhi_ps(a, b);
+    lanes cd_low = _mm256_unpacklo_ps(c, d), cd_high = _mm256_unpackhi_ps(c, d);
+    v[0] = _mm256_shuffle_ps(ab_low, cd_low, 0x44);
+    v[1] = _mm256_shuffle_ps(ab_low, cd_low, 0xee);
+    v[2] = _mm256_shuffle_ps(ab_high, cd_high, 0x44);
+    v[3] = _mm256_shuffle_ps(ab_high, cd_high, 0xee);
 }
 
 TARGET static inline lanes only(lanes v, uint32_t bits)

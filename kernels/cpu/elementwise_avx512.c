@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define TABLE elementwise_avx512
+#define WINDOW_TABLE window_kernels_avx512
 #define TARGET TARGET_AVX512
 enum { LANES = 16 };
 typedef __m512 lanes;
@@ -63,6 +64,37 @@ TARGET static inline lanes greater(lanes a, lanes b)
 TARGET static inline lanes where(lanes a, lanes b, lanes v)
 {
     return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), v);
+}
+
+TARGET static inline lanes fused(lanes a, lanes b, lanes c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+TARGET static inline lanes in_register(lanes v)
+{
+    __asm__("" : "+v"(v));
+    return v;
+}
+
+TARGET static inline lanes load_fours(const float *row, const uint32_t *corners)
+{
+    lanes v = _mm512_castps128_ps512(_mm_loadu_ps(row + corners[0]));
+    v = _mm512_insertf32x4(v, _mm_loadu_ps(row + corners[4]), 1);
+    v = _mm512_insertf32x4(v, _mm_loadu_ps(row + corners[8]), 2);
+    return _mm512_insertf32x4(v, _mm_loadu_ps(row + corners[12]), 3);
+}
+
+TARGET static inline void load_across(const float *row, const uint32_t *corners, lanes v[4])
+{
+    lanes a = load_fours(row, corners), b = load_fours(row, corners + 1);
+    lanes c = load_fours(row, corners + 2), d = load_fours(row, corners + 3);
+    lanes ab_low = _mm512_unpacklo_ps(a, b), ab_high = _mm512_unpackhi_ps(a, b);
+    lanes cd_low = _mm512_unpacklo_ps(c, d), cd_high = _mm512_unpackhi_ps(c, d);
+    v[0] = _mm512_shuffle_ps(ab_low, cd_low, 0x44);
+    v[1] = _mm512_shuffle_ps(ab_low, cd_low, 0xee);
+    v[2] = _mm512_shuffle_ps(ab_high, cd_high, 0x44);
+    v[3] = _mm512_shuffle_ps(ab_high, cd_high, 0xee);
 }
 
 TARGET static inline lanes only(lanes v, uint32_t bits)

@@ -1,22 +1,30 @@
 /*
  * The kernels of elementwise.h, written once. The including file first defines, for its instruction
- * set: TABLE, TARGET, LANES, the types `lanes` and `marks`, and these operations:
+ * set: TABLE, WINDOW_TABLE, TARGET, LANES, the types `lanes` and `marks`, and these operations:
  *
  *   load, load_uint16, load_int16, load_uint8, store, splat
  *   store_past_cache, drain        drain() puts such stores before all later ones
  *   lesser(a, b), greater(a, b)    a < b ? a : b, and a > b ? a : b
  *   where(a, b, v)                 a > b ? v : 0
+ *   fused(a, b, c)                 a·b + c, rounded once
+ *   in_register(v)                 v, which the compiler is not to load again for each use
+ *   load_across(row, corners, v)   lane l of v[i] is row[corners[l] + i], for i below 4
  *   only(v, bits)                  0 in the lanes whose bit is clear
  *   store_packed(out, v, bits)     the lanes whose bit is set, then anything; returns how many
  *   no_marks(), mark(marks, v), unmarked(marks)    remember whether any lane was not finite
  */
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 
 #define INLINE TARGET static inline __attribute__((always_inline))
+#define LANES_MATH INLINE
+#include "kernels/sensor_math.h"
+
+_Static_assert((int)GROUP == (int)FLUX_LANES, "a group's pixels are the lanes of the flux");
 
 /*
  * A camera's frame lies in another core's cache, so ask for it well ahead. More requests can be
@@ -379,7 +387,7 @@ TARGET static void tally(const float *pixels, size_t stride, size_t groups, floa
 }
 
 #include "kernels/cpu/control_body.h"
-#include "kernels/cpu/spots_body.h"
+#include "kernels/cpu/window_body.h"
 
 const struct elementwise TABLE = {
     .copy = copy,
@@ -398,8 +406,4 @@ const struct elementwise TABLE = {
     .adapt_gains = adapt_gains,
     .track_squares = track_squares,
     .tally = tally,
-    .column_moments = column_moments,
-    .select_pixels = select_pixels,
-    .group_moments = group_moments,
-    .correlate = correlate,
 };

@@ -2,8 +2,10 @@
 #include "kernels/cpu/elementwise.h"
 
 #include <math.h>
+#include <string.h>
 
 #define TABLE elementwise_plain
+#define WINDOW_TABLE window_kernels_plain
 #define TARGET
 enum { LANES = 1 };
 typedef float lanes;
@@ -61,6 +63,21 @@ static inline lanes greater(lanes a, lanes b)
 static inline lanes where(lanes a, lanes b, lanes v)
 {
     return a > b ? v : 0;
+}
+
+static inline lanes fused(lanes a, lanes b, lanes c)
+{
+    return fmaf(a, b, c);
+}
+
+static inline lanes in_register(lanes v)
+{
+    return v;
+}
+
+static inline void load_across(const float *row, const uint32_t *corners, lanes v[4])
+{
+    memcpy(v, row + *corners, 4 * sizeof *v);
 }
 
 static inline lanes only(lanes v, uint32_t bits)

@@ -26,7 +26,7 @@ struct centroid {
     struct light light;
 
     /* The frame under way. */
-    const struct spots_result *result;
+    struct spots_result result;
     bool finite;
     struct light_reading reading;
 };
@@ -148,13 +148,19 @@ static int take_thresholds(struct centroid *self, const struct part_setup *setup
 static int check_pattern(const struct centroid *self, const float *pattern, size_t size,
                          const char *key, size_t window, struct error *err)
 {
-    bool any = false;
+    bool any = false, uniform = true;
     for (size_t i = 0; i < size; i++) {
         if (pattern[i] < 0 && self->settings->method == METHOD_WEIGHTED)
             return fail_input(err, "%s: subaperture %zu has the negative weight %g; clip it to 0",
                               key, window, pattern[i]);
         any |= pattern[i] > 0;
+        uniform &= pattern[i] == pattern[0];
     }
+    if (any && uniform && self->settings->method == METHOD_CORRELATION)
+        return fail_input(err,
+                          "%s: subaperture %zu is %g everywhere, so there is nothing to match; "
+                          "give it an image of a spot or a scene, or leave it out of `valid`",
+                          key, window, pattern[0]);
     return any ? 0
                : fail_input(err,
                             "%s: subaperture %zu has no value above 0; give it an image of a "
@@ -333,17 +339,24 @@ static void describe(const struct part *part, char *text, size_t size)
 
 /* A frame's way. */
 
+static void measure(struct centroid *self, const struct pass *pass, size_t slice)
+{
+    if (slice == 0)
+        spots_begin(self->spots);
+    spots_measure(self->spots, pass->input, slice, (struct share){0, 1});
+}
+
 static bool draft_slice(struct stage *stage, const struct pass *pass, size_t slice)
 {
     struct centroid *self = (struct centroid *)stage;
-    self->result = spots_measure(self->spots, pass->input, slice);
+    measure(self, pass, slice);
     self->finite |= slice == 0;
-    const float *slopes = self->result->slopes;
+    float *slopes = spots_slopes(self->spots);
     stage->part.values[OUTPUT_SLOPES] = pass->destination ? pass->destination : slopes;
     struct slice_runs runs = slicing_runs(self->slicing, slice);
     for (const struct pixel_run *run = runs.items; runs.count > 0; runs.count--, run++) {
         /* Without a destination they are copied onto themselves, for the check. */
-        float *to = pass->destination ? pass->destination : self->result->slopes;
+        float *to = pass->destination ? pass->destination : slopes;
         self->finite &= self->kernels->copy(slopes + run->first, to + run->first, NULL, run->count,
                                             pass->destination ? pass->route : INTO_CACHE);
     }
@@ -354,12 +367,13 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
 {
     struct centroid *self = (struct centroid *)stage;
     if (!self->slicing) {
-        self->result = spots_measure(self->spots, pass->input, 0);
-        self->finite = self->kernels->shift(self->result->slopes, NULL, NULL, 2 * self->count);
-        stage->part.values[OUTPUT_SLOPES] = self->result->slopes;
+        measure(self, pass, 0);
+        self->finite = true;
+        stage->part.values[OUTPUT_SLOPES] = spots_slopes(self->spots);
     }
-    self->reading.flux = (float)(self->result->flux / self->flux_scale);
-    self->finite &= !self->result->overflow && isfinite(self->reading.flux);
+    self->result = spots_finish(self->spots);
+    self->reading.flux = (float)(self->result.flux / self->flux_scale);
+    self->finite &= !self->result.overflow && isfinite(self->reading.flux);
     if (!self->finite)
         return VERDICT_NOT_FINITE;
     if (self->min_flux_share > 0) {
@@ -368,7 +382,7 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
         if (pass->closed && light_is_dark(&self->light, self->reading, self->min_flux_share))
             return VERDICT_DARK;
     }
-    return self->result->lit < (size_t)self->settings->min_spots ? VERDICT_DARK : VERDICT_GOOD;
+    return self->result.lit < (size_t)self->settings->min_spots ? VERDICT_DARK : VERDICT_GOOD;
 }
 
 static void commit(struct stage *stage, const struct pass *pass)
@@ -376,14 +390,14 @@ static void commit(struct stage *stage, const struct pass *pass)
     struct centroid *self = (struct centroid *)stage;
     if (!self->finite)
         return;
-    pass->readings->empty_subapertures = self->count - self->result->lit;
-    self->reading.only_noise |= self->result->lit < (size_t)self->settings->min_spots;
+    pass->readings->empty_subapertures = self->count - self->result.lit;
+    self->reading.only_noise |= self->result.lit < (size_t)self->settings->min_spots;
     if (self->min_flux_share > 0)
         light_note(&self->light, self->reading, pass->closed, pass->verdict == VERDICT_GOOD);
     if (!self->flux_image || pass->verdict != VERDICT_GOOD)
         return;
     for (size_t i = 0; i < self->count; i++)
-        self->flux_image[self->places[i]] = self->result->fluxes[i];
+        self->flux_image[self->places[i]] = self->result.fluxes[i];
     stage->part.values[OUTPUT_FLUXES] = self->flux_image;
 }
 

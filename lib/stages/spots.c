@@ -1,22 +1,20 @@
 #include "lib/stages/spots.h"
 
-#include <math.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/window_kernels.h"
+#include "kernels/sensor_math.h"
 
-/*
- * Spots that the kernels take together. Sums down the columns of a strip, which is a row of windows
- * as it lies on the frame, need no copying. Ranking and correlating need a lane for each spot, so
- * for those the windows are gathered into a group.
- */
+/* Spots that a kernel takes together, and the arrays that it owns for them. */
 struct batch {
-    size_t first, count; /* among the members */
-    size_t columns;      /* of a strip; GROUP for a group */
-    float *thresholds;   /* for each of those */
-    float *patterns;     /* or NULL. The batch before has the same pointer if they are equal */
+    struct window_batch windows;
+    size_t first; /* among the members */
+    uint32_t *corners;
+    float *thresholds;
+    float *patterns, *shifts; /* NULL if there are none, or if another batch's do as well */
 };
 
 struct member {
@@ -25,12 +23,19 @@ struct member {
     uint16_t slice;
 };
 
+/* What the thread of one share works in, and what it has found in the frame under way. */
+struct desk {
+    alignas(2 * CACHE_LINE) float *scratch;
+    struct window_results results;
+    uint64_t frame; /* which the rest is of */
+    size_t lit;
+    bool overflow;
+};
+
 struct spots {
-    const struct elementwise *kernels;
-    size_t count, frame_width, width, height;
-    enum spot_method method;
-    bool gathers;
-    size_t brightest, reach_x, reach_y;
+    const struct window_kernels *kernels;
+    struct window_form form;
+    size_t count;
     size_t x_step, y_distance; /* among the slopes */
 
     struct member *members; /* by slice, and then in the setup's order */
@@ -38,14 +43,14 @@ struct spots {
     size_t batch_count;
     size_t *first_batch; /* for each slice, and one more */
 
-    float *centres;   /* the true ones, from the windows' middles; laid out as the slopes */
+    /* All x and then all y, in the members' order. */
+    float *centres;   /* the true ones, from the windows' middles */
     float *reference; /* with those added */
-    struct spots_result result;
 
-    /* Scratch for one batch. The moments are about a window's middle. */
-    float *fluxes, *sums, *x_moments, *y_moments;
-    float *column_fluxes, *column_sums, *column_moments;
-    float *gathered, *ranking, *surface;
+    float *slopes, *fluxes;
+    struct desk *desks;
+    size_t desk_count;
+    uint64_t frame;
 };
 
 size_t spots_x_place(const struct spots *spots, size_t spot)
@@ -60,58 +65,37 @@ size_t spots_y_place(const struct spots *spots, size_t spot)
 
 /* Setting up. */
 
-static bool allocate(struct spots *spots, size_t slices)
-{
-    size_t most = max_size(spots->frame_width, GROUP);
-    size_t shifts = (2 * spots->reach_x + 1) * (2 * spots->reach_y + 1);
-    const struct {
-        float **vector;
-        size_t count;
-    } wanted[] = {
-        {&spots->centres, 2 * spots->count},
-        {&spots->reference, 2 * spots->count},
-        {&spots->result.slopes, 2 * spots->count},
-        {&spots->result.fluxes, spots->count},
-        {&spots->fluxes, most},
-        {&spots->sums, most},
-        {&spots->x_moments, most},
-        {&spots->y_moments, most},
-        {&spots->column_fluxes, most},
-        {&spots->column_sums, most},
-        {&spots->column_moments, most},
-        {&spots->gathered, spots->gathers ? spots->width * spots->height * GROUP : 0},
-        {&spots->ranking, spots->brightest * GROUP},
-        {&spots->surface, spots->method == METHOD_CORRELATION ? shifts * GROUP : 0},
-    };
-    spots->members = buffer_alloc(spots->count, sizeof *spots->members);
-    spots->batches = buffer_alloc(spots->count, sizeof *spots->batches);
-    spots->first_batch = buffer_alloc(slices + 1, sizeof *spots->first_batch);
-    bool done = spots->members && spots->batches && spots->first_batch;
-    for (size_t i = 0; done && i < COUNT_OF(wanted); i++) {
-        *wanted[i].vector = padded_alloc(wanted[i].count);
-        done = *wanted[i].vector;
-    }
-    return done;
-}
-
 void spots_free(struct spots *spots)
 {
     if (!spots)
         return;
-    for (size_t i = spots->batch_count; i-- > 0;) {
+    for (size_t i = 0; i < spots->batch_count; i++) {
+        free(spots->batches[i].corners);
         free(spots->batches[i].thresholds);
-        if (i == 0 || spots->batches[i].patterns != spots->batches[i - 1].patterns)
-            free(spots->batches[i].patterns);
+        free(spots->batches[i].patterns);
+        free(spots->batches[i].shifts);
     }
-    void *parts[] = {spots->members,       spots->batches,        spots->first_batch,
-                     spots->centres,       spots->reference,      spots->result.slopes,
-                     spots->result.fluxes, spots->fluxes,         spots->sums,
-                     spots->x_moments,     spots->y_moments,      spots->column_fluxes,
-                     spots->column_sums,   spots->column_moments, spots->gathered,
-                     spots->ranking,       spots->surface};
+    for (size_t i = 0; i < spots->desk_count; i++)
+        free(spots->desks[i].scratch);
+    void *parts[] = {spots->members,   spots->batches, spots->first_batch, spots->centres,
+                     spots->reference, spots->slopes,  spots->fluxes,      spots->desks};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         free(parts[i]);
     free(spots);
+}
+
+static bool allocate(struct spots *spots, size_t slices)
+{
+    spots->members = buffer_alloc(spots->count, sizeof *spots->members);
+    spots->batches = buffer_alloc(spots->count, sizeof *spots->batches);
+    spots->first_batch = buffer_alloc(slices + 1, sizeof *spots->first_batch);
+    spots->centres = padded_alloc(2 * spots->count);
+    spots->reference = padded_alloc(2 * spots->count);
+    spots->slopes = padded_alloc(2 * spots->count);
+    spots->fluxes = padded_alloc(spots->count);
+    spots->desks = aligned_alloc(alignof(struct desk), SHARES_MAX * sizeof *spots->desks);
+    return spots->members && spots->batches && spots->first_batch && spots->centres &&
+           spots->reference && spots->slopes && spots->fluxes && spots->desks;
 }
 
 static int compare_members(const void *first, const void *second)
@@ -120,77 +104,200 @@ static int compare_members(const void *first, const void *second)
     return a->slice != b->slice ? a->slice - b->slice : (a->spot > b->spot) - (a->spot < b->spot);
 }
 
+static void list_members(struct spots *spots, const struct spot *items)
+{
+    for (size_t i = 0; i < spots->count; i++)
+        spots->members[i] =
+            (struct member){items[i].window.y * spots->form.stride + items[i].window.x, (uint32_t)i,
+                            items[i].slice};
+    qsort(spots->members, spots->count, sizeof *spots->members, compare_members);
+    for (size_t i = 0; i < spots->count; i++) {
+        const struct window *window = &items[spots->members[i].spot].window;
+        spots->reference[i] = spots->centres[i] = window->x_offset;
+        spots->reference[spots->count + i] = spots->centres[spots->count + i] = window->y_offset;
+    }
+}
+
 /* In a strip each column belongs to one window at most, since it has one threshold. */
 static bool continues_batch(const struct spots *spots, const struct batch *batch)
 {
-    const struct member *next = spots->members + batch->first + batch->count, *last = next - 1;
+    const struct member *next = spots->members + batch->first + batch->windows.count;
+    const struct member *last = next - 1;
     if (next == spots->members + spots->count || next->slice != last->slice)
         return false;
-    if (spots->gathers)
-        return batch->count < GROUP;
-    size_t end = last->corner + spots->width;
-    return next->corner / spots->frame_width == last->corner / spots->frame_width &&
+    if (windows_are_gathered(&spots->form))
+        return batch->windows.count < spots->kernels->lanes;
+    size_t end = last->corner + spots->form.width;
+    return next->corner / spots->form.stride == last->corner / spots->form.stride &&
            next->corner >= end && next->corner < end + GROUP;
 }
 
-static bool fill_batch(struct spots *spots, struct batch *batch, const struct spot *items)
+/* A lane that has no window of its own repeats the last window. */
+static const struct member *member_in(const struct spots *spots, const struct batch *batch,
+                                      size_t lane)
 {
-    const struct member *members = spots->members + batch->first;
-    batch->columns =
-        spots->gathers ? GROUP : members[batch->count - 1].corner + spots->width - members->corner;
-    size_t x_step = spots->gathers ? GROUP : 1;
-    size_t y_step = spots->gathers ? spots->width * GROUP : padded_stride(batch->columns);
-    size_t size = spots->method == METHOD_GRAVITY ? 0 : spots->height * y_step;
-    batch->thresholds = padded_alloc(batch->columns);
-    batch->patterns = size ? padded_alloc(size) : NULL;
-    if (!batch->thresholds || (size && !batch->patterns))
-        return false;
-    for (size_t i = 0; i < batch->count; i++) {
-        const struct spot *spot = &items[members[i].spot];
-        size_t column = spots->gathers ? i : members[i].corner - members->corner;
-        for (size_t x = 0; x < (spots->gathers ? 1 : spots->width); x++)
-            batch->thresholds[column + x] = spot->threshold;
-        for (size_t at = 0; size && at < spots->width * spots->height; at++)
-            batch->patterns[column + at % spots->width * x_step + at / spots->width * y_step] =
-                spot->pattern[at];
+    return spots->members + batch->first + min_size(lane, batch->windows.count - 1);
+}
+
+static bool place_windows(const struct spots *spots, struct batch *batch, const struct spot *items)
+{
+    struct window_batch *windows = &batch->windows;
+    bool gathered = windows_are_gathered(&spots->form);
+    size_t lane_count = round_up(windows->count, spots->kernels->lanes);
+    if (!gathered) {
+        windows->origin = member_in(spots, batch, 0)->corner;
+        windows->columns =
+            member_in(spots, batch, lane_count)->corner + spots->form.width - windows->origin;
     }
-    if (size && batch > spots->batches && batch[-1].columns == batch->columns &&
-        memcmp((void *)batch[-1].patterns, (void *)batch->patterns, size * sizeof(float)) == 0) {
-        free(batch->patterns);
-        batch->patterns = batch[-1].patterns;
+    windows->corners = batch->corners = buffer_alloc(lane_count, sizeof *batch->corners);
+    windows->thresholds = batch->thresholds = padded_alloc(windows->columns);
+    if (!batch->corners || !batch->thresholds)
+        return false;
+    for (size_t lane = 0; lane < lane_count; lane++) {
+        const struct member *member = member_in(spots, batch, lane);
+        batch->corners[lane] = (uint32_t)(member->corner - windows->origin);
+        float *thresholds = batch->thresholds + (gathered ? lane : batch->corners[lane]);
+        for (size_t x = 0; x < (gathered ? 1 : spots->form.width); x++)
+            thresholds[x] = items[member->spot].threshold;
     }
     return true;
 }
 
 static bool form_batches(struct spots *spots, const struct spots_setup *setup)
 {
-    for (size_t i = 0; i < spots->count; i++) {
-        const struct window *window = &setup->items[i].window;
-        spots->members[i] = (struct member){window->y * spots->frame_width + window->x, (uint32_t)i,
-                                            setup->items[i].slice};
-        spots->centres[spots_x_place(spots, i)] = window->x_offset;
-        spots->centres[spots_y_place(spots, i)] = window->y_offset;
-    }
-    qsort(spots->members, spots->count, sizeof *spots->members, compare_members);
     for (size_t slice = 0, first = 0; slice < setup->slices; slice++) {
         while (first < spots->count && spots->members[first].slice == slice) {
             struct batch *batch = &spots->batches[spots->batch_count++];
-            *batch = (struct batch){.first = first, .count = 1};
+            *batch = (struct batch){.first = first, .windows.count = 1};
             while (continues_batch(spots, batch))
-                batch->count++;
-            if (!fill_batch(spots, batch, setup->items))
+                batch->windows.count++;
+            if (!place_windows(spots, batch, setup->items))
                 return false;
-            first += batch->count;
+            first += batch->windows.count;
         }
         spots->first_batch[slice + 1] = spots->batch_count;
     }
     return true;
 }
 
-/* The surface goes one pixel beyond the shifts that are searched, for the interpolation. */
-static size_t reach(size_t size, size_t max_shift)
+static void spread(const float *image, size_t width, size_t height, float *to, size_t x_step,
+                   size_t y_step)
 {
-    return 1 + (max_shift ? min_size(max_shift, size - 1) : (size - 1) / 2);
+    for (size_t y = 0; y < height; y++)
+        for (size_t x = 0; x < width; x++)
+            to[x * x_step + y * y_step] = image[y * width + x];
+}
+
+static bool lay_out_weights(const struct spots *spots, struct batch *batch,
+                            const struct spot *items)
+{
+    const struct window_form *form = &spots->form;
+    size_t lane_count = spots->kernels->lanes, stride = padded_stride(batch->windows.columns);
+    bool gathered = windows_are_gathered(form);
+    batch->windows.pattern_stride = stride;
+    batch->patterns = padded_alloc(form->height * (gathered ? form->width * lane_count : stride));
+    for (size_t i = 0; batch->patterns && i < batch->windows.count; i++) {
+        const float *weights = items[member_in(spots, batch, i)->spot].pattern;
+        if (gathered)
+            spread(weights, form->width, form->height, batch->patterns + i,
+                   form->height * lane_count, lane_count);
+        else
+            spread(weights, form->width, form->height, batch->patterns + batch->corners[i], 1,
+                   stride);
+    }
+    return batch->patterns;
+}
+
+static bool lay_out_templates(const struct spots *spots, struct batch *batch,
+                              const struct spot *items)
+{
+    const struct window_form *form = &spots->form;
+    size_t lane_count = spots->kernels->lanes, area = search_bordered_area(form->search);
+    size_t shift_count = search_shifts(form->search);
+    batch->patterns = padded_alloc(area * lane_count);
+    batch->shifts = padded_alloc(shift_count * SHIFT_VALUES * lane_count);
+    float *bordered = malloc(area * sizeof *bordered);
+    struct template_shift *shifts = malloc(shift_count * sizeof *shifts);
+    bool done = batch->patterns && batch->shifts && bordered && shifts;
+    for (size_t i = 0; done && i < batch->windows.count; i++) {
+        done = template_prepare(form->search, items[member_in(spots, batch, i)->spot].pattern,
+                                bordered, shifts);
+        if (done)
+            spread(bordered, form->width + 2, form->height + 2, batch->patterns + i,
+                   (form->height + 2) * lane_count, lane_count);
+        for (size_t shift = 0; done && shift < shift_count; shift++) {
+            float *values = batch->shifts + shift * SHIFT_VALUES * lane_count + i;
+            values[0] = shifts[shift].mean;
+            spread(shifts[shift].scales, NEAR_SHIFTS, 1, values + lane_count, lane_count, 0);
+        }
+    }
+    free(bordered);
+    free(shifts);
+    return done;
+}
+
+static bool same_patterns(const struct spots *spots, const struct batch *batch,
+                          const struct batch *largest, const struct spot *items)
+{
+    for (size_t i = 0; i < batch->windows.count; i++)
+        if (items[member_in(spots, batch, i)->spot].pattern !=
+                items[member_in(spots, largest, i)->spot].pattern ||
+            (!windows_are_gathered(&spots->form) && batch->corners[i] != largest->corners[i]))
+            return false;
+    return true;
+}
+
+/* Where all windows have one pattern, most batches use the largest's, which stays in the cache. */
+static bool lay_out_patterns(struct spots *spots, const struct spot *items)
+{
+    bool (*lay_out)(const struct spots *, struct batch *, const struct spot *) =
+        spots->form.correlates ? lay_out_templates : lay_out_weights;
+    struct batch *largest = spots->batches, *end = spots->batches + spots->batch_count;
+    for (struct batch *batch = spots->batches; batch < end; batch++)
+        largest = batch->windows.count > largest->windows.count ? batch : largest;
+    if (!lay_out(spots, largest, items))
+        return false;
+    for (struct batch *batch = spots->batches; batch < end; batch++) {
+        const struct batch *owner = same_patterns(spots, batch, largest, items) ? largest : batch;
+        if (owner != largest && !lay_out(spots, batch, items))
+            return false;
+        batch->windows.patterns = owner->patterns;
+        batch->windows.pattern_stride = owner->windows.pattern_stride;
+        batch->windows.shifts = owner->shifts;
+    }
+    return true;
+}
+
+size_t spots_most_shares(const struct spots *spots, size_t slice)
+{
+    return min_size(spots->first_batch[slice + 1] - spots->first_batch[slice], SHARES_MAX);
+}
+
+static bool set_up_desks(struct spots *spots, size_t slices)
+{
+    size_t scratch = padded_stride(window_scratch(&spots->form, spots->kernels->lanes));
+    size_t room = padded_stride(spots->form.stride / spots->form.width) + GROUP;
+    for (size_t slice = 0; slice < slices; slice++) {
+        while (spots->desk_count < spots_most_shares(spots, slice)) {
+            float *start = padded_alloc(scratch + 4 * room);
+            if (!start)
+                return false;
+            float *at = start + scratch;
+            spots->desks[spots->desk_count++] = (struct desk){
+                .scratch = start, .results = {at, at + room, at + 2 * room, at + 3 * room}};
+        }
+    }
+    return true;
+}
+
+static bool set_up(struct spots *spots, const struct spots_setup *setup)
+{
+    if (!allocate(spots, setup->slices))
+        return false;
+    list_members(spots, setup->items);
+    return form_batches(spots, setup) &&
+           (setup->method == METHOD_GRAVITY || lay_out_patterns(spots, setup->items)) &&
+           set_up_desks(spots, setup->slices);
 }
 
 struct spots *spots_create(const struct spots_setup *setup, struct error *err)
@@ -199,165 +306,91 @@ struct spots *spots_create(const struct spots_setup *setup, struct error *err)
     struct spots *spots = buffer_alloc(1, sizeof *spots);
     if (spots)
         *spots = (struct spots){
-            .kernels = elementwise_for(cpu_isa_best()),
+            .kernels = window_kernels_for(cpu_isa_best()),
+            .form = {setup->width, setup->height, setup->frame_width, brightest,
+                     setup->method == METHOD_CORRELATION,
+                     search_of(setup->width, setup->height, setup->max_shift)},
             .count = setup->count,
-            .frame_width = setup->frame_width,
-            .width = setup->width,
-            .height = setup->height,
-            .method = setup->method,
-            .gathers = brightest || setup->method == METHOD_CORRELATION,
-            .brightest = brightest,
-            .reach_x = reach(setup->width, setup->max_shift),
-            .reach_y = reach(setup->height, setup->max_shift),
             .x_step = setup->order == ORDER_XYXY ? 2 : 1,
             .y_distance = setup->order == ORDER_XYXY ? 1 : setup->count,
         };
-    if (!spots || !allocate(spots, setup->slices) || !form_batches(spots, setup)) {
-        (void)fail_memory(err);
-        spots_free(spots);
-        return NULL;
-    }
-    memcpy(spots->reference, spots->centres, 2 * spots->count * sizeof(float));
-    return spots;
+    if (spots && set_up(spots, setup))
+        return spots;
+    (void)fail_memory(err);
+    spots_free(spots);
+    return NULL;
 }
 
 void spots_set_reference(struct spots *spots, const float *reference)
 {
-    memcpy(spots->reference, reference, 2 * spots->count * sizeof *reference);
-    spots->kernels->shift(spots->reference, spots->centres, NULL, 2 * spots->count);
+    for (size_t x = 0, y = spots->count; x < spots->count; x++, y++) {
+        size_t spot = spots->members[x].spot;
+        spots->reference[x] = reference[spots_x_place(spots, spot)] + spots->centres[x];
+        spots->reference[y] = reference[spots_y_place(spots, spot)] + spots->centres[y];
+    }
 }
 
-/* Measuring. Each way leaves a flux, a sum and two moments for each member of the batch. */
+/* Measuring. */
 
-static void measure_strip(struct spots *spots, const struct batch *batch, const float *image)
+void spots_begin(struct spots *spots)
 {
+    spots->frame++;
+}
+
+static void store_slopes(const struct spots *spots, const struct batch *batch, struct desk *desk)
+{
+    const struct window_results results = desk->results;
     const struct member *members = spots->members + batch->first;
-    struct spot_strip strip = {image + members->corner, spots->frame_width, spots->height,
-                               batch->columns,          batch->thresholds,  batch->patterns};
-    spots->kernels->column_moments(&strip, spots->column_fluxes, spots->column_sums,
-                                   spots->column_moments);
-    const float first_lever = -0.5F * (float)(spots->width - 1);
-    for (size_t i = 0; i < batch->count; i++) {
-        size_t first = members[i].corner - members->corner, end = first + spots->width;
-        float flux = 0, sum = 0, x_moment = 0, y_moment = 0, lever = first_lever;
-        for (size_t column = first; column < end; column++) {
-            sum += spots->column_sums[column];
-            x_moment += lever * spots->column_sums[column];
-            y_moment += spots->column_moments[column];
-            lever += 1;
+    const float *reference = spots->reference + batch->first;
+    size_t count = batch->windows.count, lit = 0;
+    desk->overflow |=
+        !spots->kernels->find_slopes(&results, reference, reference + spots->count, count);
+    for (size_t i = 0; i < count; i++) {
+        size_t spot = members[i].spot;
+        spots->slopes[spots_x_place(spots, spot)] = results.x[i];
+        spots->slopes[spots_y_place(spots, spot)] = results.y[i];
+        spots->fluxes[spot] = results.fluxes[i];
+        lit += results.sums[i] > 0;
+    }
+    desk->lit += lit;
+}
+
+/* A share has the batches whose first member is among its part of the slice's members. */
+void spots_measure(struct spots *spots, const float *image, size_t slice, struct share share)
+{
+    const struct batch *batch = spots->batches + spots->first_batch[slice];
+    const struct batch *end = spots->batches + spots->first_batch[slice + 1];
+    if (batch == end)
+        return;
+    size_t base = batch->first, members = end[-1].first + end[-1].windows.count - base;
+    size_t first = base + share_first(share, members), beyond = base + share_end(share, members);
+    window_kernel *kernel = windows_are_gathered(&spots->form) ? spots->kernels->measure_group
+                                                               : spots->kernels->measure_strip;
+    struct desk *desk = &spots->desks[share.index];
+    if (desk->frame != spots->frame)
+        *desk = (struct desk){desk->scratch, desk->results, .frame = spots->frame};
+    while (batch < end && batch->first < first)
+        batch++;
+    for (; batch < end && batch->first < beyond; batch++) {
+        kernel(&spots->form, &batch->windows, image, desk->scratch, &desk->results);
+        store_slopes(spots, batch, desk);
+    }
+}
+
+float *spots_slopes(const struct spots *spots)
+{
+    return spots->slopes;
+}
+
+struct spots_result spots_finish(const struct spots *spots)
+{
+    struct spots_result result = {spots->fluxes, .flux = windows_flux(spots->fluxes, spots->count)};
+    result.overflow = !isfinite(result.flux);
+    for (const struct desk *desk = spots->desks; desk < spots->desks + spots->desk_count; desk++) {
+        if (desk->frame == spots->frame) {
+            result.lit += desk->lit;
+            result.overflow |= desk->overflow;
         }
-        for (size_t column = first; strip.weights && column < end; column++)
-            flux += spots->column_fluxes[column];
-        spots->fluxes[i] = strip.weights ? flux : sum;
-        spots->sums[i] = sum;
-        spots->x_moments[i] = x_moment;
-        spots->y_moments[i] = y_moment;
     }
-}
-
-static void gather(struct spots *spots, const struct batch *batch, const float *image)
-{
-    const struct member *members = spots->members + batch->first;
-    float *to = spots->gathered;
-    for (size_t y = 0; y < spots->height; y++) {
-        for (size_t x = 0; x < spots->width; x++, to += GROUP) {
-            const float *from = image + y * spots->frame_width + x;
-#pragma GCC unroll 4
-            for (size_t i = 0; i < batch->count; i++)
-                to[i] = from[members[i].corner];
-        }
-    }
-}
-
-static double within_one(double step)
-{
-    return step > 1 ? 1 : step < -1 ? -1 : step;
-}
-
-/*
- * The summit of the quadratic through a peak and its eight neighbours. The cross term matters for a
- * spot that is elongated aslant. Where there is no summit, each axis has its own parabola.
- */
-static void interpolate(const float *peak, ptrdiff_t right, ptrdiff_t below, double *x, double *y)
-{
-    double slope_x = ((double)peak[right] - peak[-right]) / 2;
-    double slope_y = ((double)peak[below] - peak[-below]) / 2;
-    double bend_x = 2.0 * *peak - peak[right] - peak[-right];
-    double bend_y = 2.0 * *peak - peak[below] - peak[-below];
-    double cross = ((double)peak[below - right] + peak[right - below] - peak[below + right] -
-                    peak[-below - right]) /
-                   4;
-    double determinant = bend_x * bend_y - cross * cross;
-    if (bend_x > 0 && determinant > 0) {
-        *x = within_one((bend_y * slope_x - cross * slope_y) / determinant);
-        *y = within_one((bend_x * slope_y - cross * slope_x) / determinant);
-    } else {
-        *x = bend_x > 0 ? within_one(slope_x / bend_x) : 0;
-        *y = bend_y > 0 ? within_one(slope_y / bend_y) : 0;
-    }
-}
-
-/* A shift is given as a moment with a sum of 1. */
-static void find_shifts(struct spots *spots, const struct spot_group *group, const float *templates)
-{
-    float peaks[GROUP];
-    spots->kernels->correlate(group, templates, spots->reach_x, spots->reach_y, spots->surface,
-                              peaks);
-    size_t across = 2 * spots->reach_x + 1;
-    for (size_t i = 0; i < group->count; i++) {
-        size_t place = (size_t)peaks[i], column = place % across, row = place / across;
-        const float *peak = spots->surface + place * GROUP + i;
-        double x, y;
-        interpolate(peak, GROUP, (ptrdiff_t)(across * GROUP), &x, &y);
-        spots->sums[i] = !isfinite(*peak) ? NAN : *peak > 0 ? 1 : 0;
-        spots->x_moments[i] = (float)(x + (double)column - (double)spots->reach_x);
-        spots->y_moments[i] = (float)(y + (double)row - (double)spots->reach_y);
-    }
-}
-
-static void measure_group(struct spots *spots, const struct batch *batch, const float *image)
-{
-    struct spot_group group = {spots->gathered, batch->count, spots->width, spots->height};
-    gather(spots, batch, image);
-    spots->kernels->select_pixels(&group, batch->thresholds, spots->brightest, spots->ranking,
-                                  spots->fluxes);
-    if (spots->method == METHOD_CORRELATION)
-        find_shifts(spots, &group, batch->patterns);
-    else
-        spots->kernels->group_moments(&group, batch->patterns, spots->sums, spots->x_moments,
-                                      spots->y_moments);
-}
-
-/* An empty window gives 0, not minus its reference: it should not move the mirror. */
-static void store_slopes(struct spots *spots, const struct batch *batch)
-{
-    struct spots_result result = spots->result;
-    const float *reference = spots->reference;
-    for (size_t i = 0; i < batch->count; i++) {
-        size_t spot = spots->members[batch->first + i].spot;
-        size_t x = spots_x_place(spots, spot), y = spots_y_place(spots, spot);
-        float sum = spots->sums[i], flux = spots->fluxes[i];
-        result.slopes[x] = sum > 0 ? spots->x_moments[i] / sum - reference[x] : 0;
-        result.slopes[y] = sum > 0 ? spots->y_moments[i] / sum - reference[y] : 0;
-        result.fluxes[spot] = flux;
-        result.flux += flux;
-        result.lit += sum > 0;
-        result.overflow |= !isfinite(sum);
-    }
-    result.overflow |= !isfinite(result.flux);
-    spots->result = result;
-}
-
-const struct spots_result *spots_measure(struct spots *spots, const float *image, size_t slice)
-{
-    if (slice == 0)
-        spots->result = (struct spots_result){spots->result.slopes, .fluxes = spots->result.fluxes};
-    for (size_t i = spots->first_batch[slice]; i < spots->first_batch[slice + 1]; i++) {
-        if (spots->gathers)
-            measure_group(spots, &spots->batches[i], image);
-        else
-            measure_strip(spots, &spots->batches[i], image);
-        store_slopes(spots, &spots->batches[i]);
-    }
-    return &spots->result;
+    return result;
 }

@@ -2,13 +2,15 @@
  * The arithmetic of Shack-Hartmann slopes: where the spot in each window lies, in pixels from the
  * window's true centre, less the reference. A window with no light gives 0.
  *
- * Create and free it on a control thread. The rest is real-time safe, for one thread at a time.
+ * Create and free it on a control thread. The rest is real-time safe, for one thread at a time
+ * unless it says more.
  */
 #ifndef LIB_STAGES_SPOTS_H
 #define LIB_STAGES_SPOTS_H
 
 #include <stdint.h>
 
+#include "base/share.h"
 #include "lib/stages/windows.h"
 
 enum spot_method { METHOD_GRAVITY, METHOD_WEIGHTED, METHOD_CORRELATION };
@@ -32,13 +34,11 @@ struct spots_setup {
     size_t slices;    /* 1 for whole frames */
 };
 
-/* Of the frame under way. The vectors are padded. */
 struct spots_result {
-    float *slopes;
-    float *fluxes; /* of each spot: the sum of the pixels that count */
-    double flux;   /* of them all */
-    size_t lit;    /* the spots that have light */
-    bool overflow; /* in a sum; the slopes may be finite all the same */
+    const float *fluxes; /* of each spot: the sum of the pixels that count */
+    double flux;         /* of them all */
+    size_t lit;          /* the spots that have light */
+    bool overflow;       /* in a sum or a slope */
 };
 
 struct spots;
@@ -55,10 +55,19 @@ size_t spots_y_place(const struct spots *spots, size_t spot);
 /* A finite value for each slope. */
 void spots_set_reference(struct spots *spots, const float *reference);
 
+/* How many threads the spots of one slice can keep busy. It is at most SHARES_MAX. */
+size_t spots_most_shares(const struct spots *spots, size_t slice);
+
+/* Begins a frame. */
+void spots_begin(struct spots *spots);
 /*
- * Measures the spots of one slice, in a padded image; slice 0 begins a frame. A slope's bits do not
- * depend on the slices.
+ * Measures a share of the spots of one slice, in a padded image. Several threads may each take
+ * another share at once. A slope's bits depend on neither the slices nor the shares.
  */
-const struct spots_result *spots_measure(struct spots *spots, const float *image, size_t slice);
+void spots_measure(struct spots *spots, const float *image, size_t slice, struct share share);
+/* Padded. Those of the slices that have been measured are final. */
+float *spots_slopes(const struct spots *spots);
+/* After the last slice. */
+struct spots_result spots_finish(const struct spots *spots);
 
 #endif

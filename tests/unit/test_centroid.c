@@ -74,35 +74,61 @@ static bool centre_of_gravity(const struct model *model, double at[2])
     return sum > 0;
 }
 
-static double match(const struct model *model, long dx, long dy)
+static long clamp(long place, long size)
 {
-    double sum = 0;
-    for (long y = 0; y < model->height; y++)
-        for (long x = 0; x < model->width; x++)
-            if (x - dx >= 0 && x - dx < model->width && y - dy >= 0 && y - dy < model->height)
-                sum += model->counted[y * model->width + x] *
-                       model->pattern[(y - dy) * model->width + x - dx];
-    return sum;
+    return place < 0 ? 0 : place < size ? place : size - 1;
+}
+
+/* Of the fit of a gain and a level to the pixels that a shift of (dx, dy) overlaps. */
+struct fit {
+    double pixels, variation;
+    double match; /* the root of the variation that is explained, with the gain's sign */
+};
+
+/* The template lies a further (ex, ey) on. */
+static struct fit fit_template(const struct model *model, long dx, long dy, long ex, long ey)
+{
+    double n = 0, p = 0, t = 0, pp = 0, tt = 0, pt = 0;
+    for (long y = 0; y < model->height; y++) {
+        for (long x = 0; x < model->width; x++) {
+            if (x - dx != clamp(x - dx, model->width) || y - dy != clamp(y - dy, model->height))
+                continue;
+            double pixel = model->counted[y * model->width + x];
+            double pattern = model->pattern[clamp(y - dy - ey, model->height) * model->width +
+                                            clamp(x - dx - ex, model->width)];
+            n += 1, p += pixel, t += pattern;
+            pp += pixel * pixel, tt += pattern * pattern, pt += pixel * pattern;
+        }
+    }
+    return (struct fit){n, pp - p * p / n, (pt - p * t / n) / sqrt(tt - t * t / n)};
 }
 
 /* A step of Newton's method from the best whole shift, for spots that are smooth. */
 static bool best_match(const struct model *model, double at[2])
 {
     long x = 0, y = 0;
-    for (long dy = -(model->height - 1) / 2; dy <= (model->height - 1) / 2; dy++)
-        for (long dx = -(model->width - 1) / 2; dx <= (model->width - 1) / 2; dx++)
-            if (match(model, dx, dy) > match(model, x, y))
-                x = dx, y = dy;
-    double c[3][3];
-    for (long i = 0; i < 9; i++)
-        c[i / 3][i % 3] = match(model, x + i % 3 - 1, y + i / 3 - 1);
+    double best = 0, whole = fit_template(model, 0, 0, 0, 0).variation;
+    for (long dy = -(model->height - 1) / 2; dy <= (model->height - 1) / 2; dy++) {
+        for (long dx = -(model->width - 1) / 2; dx <= (model->width - 1) / 2; dx++) {
+            struct fit fit = fit_template(model, dx, dy, 0, 0);
+            double explained = pow(fmax(fit.match, 0), 2);
+            double score = explained * fit.pixels / (fit.variation - explained + whole / 32);
+            if (score > best)
+                best = score, x = dx, y = dy;
+        }
+    }
+    double c[3][3], peak = fit_template(model, x, y, 0, 0).match;
+    for (long i = 0; i < 9; i++) {
+        double match = fit_template(model, x, y, i % 3 - 1, i / 3 - 1).match;
+        c[i / 3][i % 3] = -1 / (fmax(match / peak, -0.5) + 1.5);
+    }
     double gx = (c[1][2] - c[1][0]) / 2, gy = (c[2][1] - c[0][1]) / 2;
     double hxx = c[1][2] - 2 * c[1][1] + c[1][0], hyy = c[2][1] - 2 * c[1][1] + c[0][1];
     double hxy = (c[2][2] - c[2][0] - c[0][2] + c[0][0]) / 4;
     double step_y = -(gy - hxy / hxx * gx) / (hyy - hxy / hxx * hxy);
     at[0] = (double)x - (gx + hxy * step_y) / hxx;
     at[1] = (double)y + step_y;
-    return c[1][1] > 0;
+    return best > 0;
 }
 
 static bool locate(const struct model *model, double at[2])
@@ -310,6 +336,103 @@ static void correlation_beats_gravity_on_elongated_spots(void **state)
     }
 }
 
+/* Windows that a scene or a background fills. The truth is the shift that each was drawn with. */
+
+enum { SIDE = 16, FILLED = 64, WAVES = 100 };
+
+struct scenery {
+    const char *name;
+    double grain; /* a scene is white noise, blurred with this σ; or the spot's own σ */
+    bool spot;
+    double shift, noise; /* the largest, in pixels; of a mean level or a peak of 1000 */
+    long max_shift;
+};
+
+/* A scene is a sum of waves, so it can be drawn at any shift. It has a contrast of 10%. */
+static void draw(const struct scenery *scenery, size_t window, const float shift[2], float *image)
+{
+    struct random random = {window + 1};
+    for (size_t i = 0; i < SIDE * SIDE; i++)
+        image[i] = scenery->spot ? 200 : 1000;
+    for (size_t wave = 0; wave < (scenery->spot ? 1 : WAVES); wave++) {
+        double kx = random_normal(&random) / (M_SQRT2 * scenery->grain);
+        double ky = random_normal(&random) / (M_SQRT2 * scenery->grain);
+        double phase = 2 * M_PI * random_uniform(&random);
+        for (size_t i = 0; i < SIDE * SIDE; i++) {
+            size_t row = i / SIDE;
+            double x = (double)(i % SIDE) - 7.5 - shift[0], y = (double)row - 7.5 - shift[1];
+            image[i] +=
+                (float)(scenery->spot ? 1000 * exp(-(x * x + y * y) / (2 * pow(scenery->grain, 2)))
+                                      : 100 * sqrt(2.0 / WAVES) * cos(kx * x + ky * y + phase));
+        }
+    }
+}
+
+static double miss_in(const struct scenery *scenery)
+{
+    static float image[FILLED][SIDE * SIDE], templates[FILLED][SIDE * SIDE];
+    const float *shifts = random_floats(2 * FILLED, -scenery->shift, scenery->shift, 7);
+    struct random random = {8};
+    for (size_t window = 0; window < FILLED; window++) {
+        draw(scenery, window, (const float[]){0, 0}, templates[window]);
+        draw(scenery, window, shifts + 2 * window, image[window]);
+        /* The light has changed since the templates were taken, and they have noise too. */
+        for (size_t i = 0; i < SIDE * SIDE; i++) {
+            image[window][i] += (float)(scenery->noise * random_normal(&random));
+            image[window][i] *= 0.6F;
+            templates[window][i] += (float)(scenery->noise * random_normal(&random));
+        }
+    }
+    save_floats("shapes.fits", shape_3d(SIDE, SIDE, FILLED), templates[0]);
+    float slopes[2 * FILLED];
+    struct problem problem = {
+        textf("grid = [1, %d]; size = %d; order = \"xyxy\"; max_shift = %ld;" CORRELATION, FILLED,
+              SIDE, scenery->max_shift),
+        shape_2d(SIDE, SIDE * FILLED), .image = image[0]};
+    run(&problem, slopes);
+    double sum = 0;
+    for (size_t i = 0; i < 2 * FILLED; i++)
+        sum += pow(slopes[i] - shifts[i], 2);
+    return sqrt(sum / FILLED);
+}
+
+static void correlation_is_right_where_light_fills_the_window(void **state)
+{
+    (void)state;
+    static const struct scenery sceneries[] = {
+        {"granulation", 1.5, false, 2, 0, 2},
+        {"granulation with noise", 1.5, false, 3, 10, 4},
+        {"granulation, searched over half the window", 1.5, false, 3, 10, 0},
+        {"granulation, searched over all of it", 1.5, false, 3, 10, 15},
+        {"a fine scene", 0.8, false, 3, 0, 4},
+        {"a coarse scene", 3, false, 3, 0, 4},
+        {"a spot on a 20% background", 1.5, true, 3, 10, 0},
+        {"a wide spot on a 20% background", 3, true, 3, 10, 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(sceneries); i++) {
+        double error = miss_in(&sceneries[i]);
+        print_message("%s: %.3f pixel rms\n", sceneries[i].name, error);
+        assert_below(error, 0.1);
+    }
+}
+
+static void a_uniform_window_has_no_shift(void **state)
+{
+    (void)state;
+    float image[2 * 49], slopes[4];
+    const float *pattern = random_floats(49, 0, 1, 9);
+    save_floats("shapes.fits", shape_2d(7, 7), pattern);
+    memcpy(image, pattern, 49 * sizeof *image);
+    for (int step = 1; step <= 20; step++) {
+        for (size_t i = 49; i < COUNT_OF(image); i++)
+            image[i] = 4095.1F / (float)step;
+        run(&(struct problem){"grid = [1, 2]; size = 7;" CORRELATION, shape_2d(7, 14),
+                              .image = image},
+            slopes);
+        assert_true(slopes[1] == 0 && slopes[3] == 0);
+    }
+}
+
 static void windows_may_overlap_and_come_in_any_order(void **state)
 {
     (void)state;
@@ -353,11 +476,11 @@ static void overflow_gives_no_slopes(void **state)
     (void)state;
     static const char *const methods[] = {"gravity", "weighted", "correlation"};
     const float image[] = {FLT_MAX / 1.5F, FLT_MAX / 1.5F}, smaller[] = {FLT_MAX / 3, 0};
-    save_floats("four.fits", shape_2d(2, 1), (const float[]){4, 4});
+    save_floats("pattern.fits", shape_2d(2, 1), (const float[]){4, 1});
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         struct pipeline *pipeline =
             bare_open(textf("centroid = {grid = 1; size = [2, 1]; method = \"%s\";"
-                            "weights = \"four.fits\"; template = \"four.fits\";};",
+                            "weights = \"pattern.fits\"; template = \"pattern.fits\";};",
                             methods[i]),
                       shape_2d(2, 1));
         float slopes[2];
@@ -384,11 +507,13 @@ static void mistakes_are_refused_with_their_cause(void **state)
         {"grid = 2; method = \"weighted\";", "needs centroid.weights"},
         {"grid = 2; method = \"correlation\"; template = \"pair.fits\";", "one image of [4, 4]"},
         {"grid = 2; method = \"correlation\"; template = \"zeros.fits\";", "no value above 0"},
+        {"grid = 2; method = \"correlation\"; template = \"even.fits\";", "is 3 everywhere"},
         {"grid = 2; method = \"weighted\"; weights = \"minus.fits\";", "negative weight"},
     };
     save_floats("pair.fits", shape_2d(2, 2), (const float[]){0, 0, 8, 0});
     save_floats("negative.fits", shape_2d(2, 1), (const float[]){-1, 0});
     save_floats("zeros.fits", shape_2d(4, 4), (const float[16]){0});
+    save_floats("even.fits", shape_2d(4, 4), random_floats(16, 3, 3, 1));
     save_floats("minus.fits", shape_2d(4, 4), (const float[16]){1, -1});
     struct shape frame = shape_2d(16, 16);
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -411,6 +536,8 @@ int main(void)
         scratch_test(every_method_agrees_with_float64_to_1e_5_pixel),
         scratch_test(slopes_count_from_the_true_centres),
         scratch_test(correlation_beats_gravity_on_elongated_spots),
+        scratch_test(correlation_is_right_where_light_fills_the_window),
+        scratch_test(a_uniform_window_has_no_shift),
         scratch_test(windows_may_overlap_and_come_in_any_order),
         scratch_test(ties_go_to_the_lowest_index_and_empty_gives_zero),
         scratch_test(an_index_map_keeps_subaperture_0_and_not_those_outside),

@@ -1,0 +1,24 @@
+/* One thread's part of work that several threads do at once. */
+#ifndef BASE_SHARE_H
+#define BASE_SHARE_H
+
+#include <stddef.h>
+
+enum { SHARES_MAX = 64 };
+
+struct share {
+    size_t index, count;
+};
+
+/* Of `items` in a row, a share has those from share_first() up to share_end(). */
+static inline size_t share_first(struct share share, size_t items)
+{
+    return items * share.index / share.count;
+}
+
+static inline size_t share_end(struct share share, size_t items)
+{
+    return items * (share.index + 1) / share.count;
+}
+
+#endif
