@@ -10,6 +10,9 @@ struct share {
     size_t index, count;
 };
 
+/* Does one share of some work. It only computes, and waits for nothing. */
+typedef void shared_task(void *argument, struct share share);
+
 /* Of `items` in a row, a share has those from share_first() up to share_end(). */
 static inline size_t share_first(struct share share, size_t items)
 {

@@ -82,6 +82,11 @@ void log_generation(const struct generation *generation, const struct generation
 
 void log_plan(const struct generation *generation, const struct device_pool *pool)
 {
+    for (size_t i = 0; i < generation->sensor_count; i++) {
+        size_t threads = device_pool_sensor_threads(pool, i);
+        if (threads > 1)
+            log_info("%s: %zu CPU threads share its pixels", generation->sensors[i].label, threads);
+    }
     for (size_t i = 0; i < generation->job_count; i++) {
         const struct split_plan *split = device_pool_plan_of(pool, i);
         if (split->choice[0])
@@ -125,6 +130,9 @@ void print_plan(FILE *out, const struct generation *generation, const struct dev
         if (generation->sensor_count > 1)
             fprintf(out, ", gives %zu values", shape_count(sensor->last->form.shape));
         fputs(inputs_seen(inputs, i) ? "\n" : " (assumed: it does not exist yet)\n", out);
+        size_t threads = device_pool_sensor_threads(pool, i);
+        if (threads > 1)
+            fprintf(out, "%-12s %zu CPU threads share its pixels\n", "", threads);
     }
     print_parts(out, generation, pool);
     for (size_t i = 0; i < generation->arrays->count; i++) {

@@ -89,9 +89,9 @@ void supervisor_join(struct supervisor *self, struct division *division, size_t 
 
 static int plan(struct supervisor *self, struct error *err)
 {
-    struct split_request requests[POOL_SPLITS_MAX];
-    size_t count = jobs_requests(self->first, requests);
-    self->pool = device_pool_plan_within(self->division, self->place, requests, count, err);
+    struct loop_demand demand;
+    jobs_demand(self->first, &demand);
+    self->pool = device_pool_plan_within(self->division, self->place, &demand, err);
     return self->pool ? 0 : -1;
 }
 

@@ -29,10 +29,11 @@ static void normalize(struct search search, const float *image, float *bordered)
     size_t area = (size_t)search.width * (size_t)search.height;
     double mean = 0, squares = 0;
     for (size_t i = 0; i < area; i++)
-        mean += image[i] / (double)area;
+        mean += image[i];
+    mean /= (double)area;
     for (size_t i = 0; i < area; i++)
         squares += (image[i] - mean) * (image[i] - mean);
-    double scale = 1 / sqrt(squares);
+    double scale = squares > 0 ? 1 / sqrt(squares) : 0;
     for (int y = -1; y <= search.height; y++) {
         const float *row = image + inside(y, search.height) * (size_t)search.width;
         for (int x = -1; x <= search.width; x++)

@@ -38,9 +38,9 @@ static inline size_t search_bordered_area(struct search search)
 }
 
 /*
- * `image` has a window's size, and is not uniform. `bordered` gets it with a mean of 0 and a norm
- * of 1: template(x, y) is bordered[(y + 1)·(width + 2) + x + 1]. `shifts` gets an entry for each
- * shift, row by row from (−reach_x, −reach_y). False if memory runs out.
+ * `image` has a window's size. `bordered` gets it with a mean of 0 and a norm of 1, or all 0 if it
+ * is uniform: template(x, y) is bordered[(y + 1)·(width + 2) + x + 1]. `shifts` gets an entry for
+ * each shift, row by row from (−reach_x, −reach_y). False if memory runs out.
  */
 bool template_prepare(struct search search, const float *image, float *bordered,
                       struct template_shift *shifts);

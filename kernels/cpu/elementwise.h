@@ -34,6 +34,13 @@ struct pixel_block {
     const float *dark, *weight; /* either may be NULL */
     const uint32_t *kept;       /* a bit for each pixel, or NULL to keep all */
     bool pack;                  /* leave the dropped pixels out of p */
+    size_t length;              /* of a packed p, beyond which nothing is stored */
+    float unsaturated;          /* the highest pixel that is not saturated */
+};
+
+struct block_tally {
+    float sums[GROUP]; /* element i of p, before any packing, is added to sums[i mod GROUP] */
+    size_t saturated;  /* of the pixels that are kept */
 };
 
 /* wanted = a·state + b·(target − input), brought within max_step of `previous`. */
@@ -80,8 +87,8 @@ struct elementwise {
                   enum route route);
     void (*fill_past_cache)(uint32_t bits, float *x, size_t count);
 
-    /* Returns how many it stored in the padded p. Pixel i is added to sums[i mod GROUP]. */
-    size_t (*condition)(const struct pixel_block *block, float *p, double sums[GROUP]);
+    /* For up to FLUX_GROUPS groups (kernels/sensor_math.h). */
+    void (*condition)(const struct pixel_block *block, float *p, struct block_tally *tally);
 
     /* The rest take padded vectors. */
 

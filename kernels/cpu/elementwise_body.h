@@ -133,9 +133,8 @@ INLINE bool scale_less(const float *p, float factor, const float *reference, flo
     size_t i = 0;
 #pragma GCC unroll 2
     for (; i + LANES <= count; i += LANES) {
-        lanes v = load(p + i) * splat(factor);
-        if (reference)
-            v -= load(reference + i);
+        lanes v =
+            pixel_output(load(p + i), splat(factor), reference ? load(reference + i) : splat(0));
         seen = mark(seen, v);
         store_by(route, x + i, v);
     }
@@ -179,30 +178,56 @@ struct variant {
     bool dark, weight, drop, pack;
 };
 
-/* The block comes by value, so that the compiler knows that no store to p changes it. */
-INLINE size_t condition_variant(struct variant variant, struct pixel_block block, float *p,
-                                float totals[GROUP])
+/* Another thread may be storing what lies beyond `room`. */
+INLINE size_t store_packed_within(float *out, size_t room, lanes v, uint32_t bits)
 {
-    lanes partial[GROUP / LANES] = {0};
+    if (room >= LANES)
+        return store_packed(out, v, bits);
+    float packed[LANES];
+    size_t count = store_packed(packed, v, bits);
+    for (size_t i = 0; i < count; i++)
+        ((volatile float *)out)[i] = packed[i]; /* a call of memcpy would spill the sums */
+    return count;
+}
+
+/* Halves are added to halves, so that the order of the sum does not depend on LANES. */
+INLINE float add_up(const lanes parts[GROUP / LANES])
+{
+    float values[GROUP];
+    memcpy(values, parts, sizeof values);
+#pragma GCC unroll 5
+    for (size_t half = GROUP / 2; half > 0; half /= 2)
+        for (size_t lane = 0; lane < half; lane++)
+            values[lane] += values[lane + half];
+    return values[0];
+}
+
+/* The block comes by value, so that the compiler knows that no store to p changes it. */
+INLINE void condition_variant(struct variant variant, struct pixel_block block, float *p,
+                              struct block_tally *tally)
+{
+    lanes partial[GROUP / LANES] = {0}, saturated[GROUP / LANES] = {0};
     size_t stored = 0;
     for (size_t group = 0; group < block.groups; group++) {
         uint32_t kept = variant.drop ? block.kept[group] : 0;
+        if (variant.pack && !kept && !block.raw)
+            continue;
 #pragma GCC unroll 4
         for (size_t part = 0; part < GROUP / LANES; part++) {
             size_t i = group * GROUP + part * LANES;
             uint32_t bits = (kept >> (part * LANES)) & ((1U << LANES) - 1);
-            lanes v = load_pixels(block.pixels, block.raw, variant.format, i);
+            lanes raw = load_pixels(block.pixels, block.raw, variant.format, i);
             if (block.raw && i * sizeof *p % CACHE_LINE == 0)
                 prefetch_for_stores(p + stored);
-            if (variant.dark)
-                v -= load(block.dark + i);
-            if (variant.weight)
-                v *= load(block.weight + i);
+            lanes v = pixel_corrected(raw, variant.dark ? load(block.dark + i) : splat(0),
+                                      variant.weight ? load(block.weight + i) : splat(1));
+            lanes one = variant.drop ? only(splat(1), bits) : splat(1);
+            saturated[part] += where(raw, splat(block.unsaturated), one);
             if (variant.drop)
                 v = only(v, bits);
             partial[part] += v;
             if (variant.pack) {
-                stored += store_packed(p + stored, v, bits);
+                stored += store_packed_within(p + stored, block.length - stored, v, bits);
             } else {
                 store(p + stored, v);
                 stored += LANES;
@@ -211,47 +236,44 @@ INLINE size_t condition_variant(struct variant variant, struct pixel_block block
     }
 #pragma GCC unroll 4
     for (size_t part = 0; part < GROUP / LANES; part++)
-        store(totals + part * LANES, partial[part]);
-    return stored;
+        store(tally->sums + part * LANES, partial[part]);
+    tally->saturated = (size_t)add_up(saturated);
 }
 
-INLINE size_t condition_by_mask(enum pixel_format format, bool dark, bool weight,
-                                const struct pixel_block *block, float *p, float totals[GROUP])
+INLINE void condition_by_mask(enum pixel_format format, bool dark, bool weight,
+                              const struct pixel_block *block, float *p, struct block_tally *tally)
 {
     if (!block->kept)
-        return condition_variant((struct variant){format, dark, weight, false, false}, *block, p,
-                                 totals);
-    if (!block->pack)
-        return condition_variant((struct variant){format, dark, weight, true, false}, *block, p,
-                                 totals);
-    return condition_variant((struct variant){format, dark, weight, true, true}, *block, p, totals);
-}
-
-INLINE size_t condition_by_arrays(enum pixel_format format, const struct pixel_block *block,
-                                  float *p, float totals[GROUP])
-{
-    if (block->dark)
-        return block->weight ? condition_by_mask(format, true, true, block, p, totals)
-                             : condition_by_mask(format, true, false, block, p, totals);
-    return block->weight ? condition_by_mask(format, false, true, block, p, totals)
-                         : condition_by_mask(format, false, false, block, p, totals);
-}
-
-TARGET static size_t condition(const struct pixel_block *block, float *p, double sums[GROUP])
-{
-    float totals[GROUP];
-    size_t stored;
-    if (block->format == PIXEL_UINT16)
-        stored = condition_by_arrays(PIXEL_UINT16, block, p, totals);
-    else if (block->format == PIXEL_INT16)
-        stored = condition_by_arrays(PIXEL_INT16, block, p, totals);
-    else if (block->format == PIXEL_UINT8)
-        stored = condition_by_arrays(PIXEL_UINT8, block, p, totals);
+        condition_variant((struct variant){format, dark, weight, false, false}, *block, p, tally);
+    else if (!block->pack)
+        condition_variant((struct variant){format, dark, weight, true, false}, *block, p, tally);
     else
-        stored = condition_by_arrays(PIXEL_FLOAT32, block, p, totals);
-    for (size_t lane = 0; lane < GROUP; lane++)
-        sums[lane] += totals[lane];
-    return stored;
+        condition_variant((struct variant){format, dark, weight, true, true}, *block, p, tally);
+}
+
+INLINE void condition_by_arrays(enum pixel_format format, const struct pixel_block *block, float *p,
+                                struct block_tally *tally)
+{
+    if (block->dark && block->weight)
+        condition_by_mask(format, true, true, block, p, tally);
+    else if (block->dark)
+        condition_by_mask(format, true, false, block, p, tally);
+    else if (block->weight)
+        condition_by_mask(format, false, true, block, p, tally);
+    else
+        condition_by_mask(format, false, false, block, p, tally);
+}
+
+TARGET static void condition(const struct pixel_block *block, float *p, struct block_tally *tally)
+{
+    if (block->format == PIXEL_UINT16)
+        condition_by_arrays(PIXEL_UINT16, block, p, tally);
+    else if (block->format == PIXEL_INT16)
+        condition_by_arrays(PIXEL_INT16, block, p, tally);
+    else if (block->format == PIXEL_UINT8)
+        condition_by_arrays(PIXEL_UINT8, block, p, tally);
+    else
+        condition_by_arrays(PIXEL_FLOAT32, block, p, tally);
 }
 
 TARGET static bool shift(float *y, const float *offset, const float *factor, size_t count)
@@ -335,18 +357,6 @@ TARGET static void track_squares(const float *y, float weight, float *mean, size
         lanes square = lesser(load(y + i) * load(y + i), splat(FLT_MAX / 2));
         store(mean + i, load(mean + i) + splat(weight) * (square - load(mean + i)));
     }
-}
-
-/* Halves are added to halves, so that the order of the sum does not depend on LANES. */
-INLINE float add_up(const lanes parts[GROUP / LANES])
-{
-    float values[GROUP];
-    memcpy(values, parts, sizeof values);
-#pragma GCC unroll 5
-    for (size_t half = GROUP / 2; half > 0; half /= 2)
-        for (size_t lane = 0; lane < half; lane++)
-            values[lane] += values[lane + half];
-    return values[0];
 }
 
 TARGET static void tally(const float *pixels, size_t stride, size_t groups, float threshold,

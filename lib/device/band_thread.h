@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/share.h"
 
 struct band_thread;
 
@@ -15,6 +16,7 @@ typedef void band_thread_job(void *argument, uint32_t order);
 /*
  * With `own_core` the thread spins for as long as jobs keep coming, so that a frame pays for no
  * second wake-up. Without `own_core`, it sleeps between jobs, and the lead yields while it waits.
+ * `job` is NULL for a thread that gets no orders, and only takes shares.
  */
 struct band_thread *band_thread_create(band_thread_job *job, void *argument, bool own_core,
                                        struct error *err);
@@ -32,5 +34,12 @@ enum { BAND_ORDER_BITS = 28 };
 void band_thread_order(struct band_thread *thread, uint32_t order);
 /* False if the last job has not ended within `limit_ns`; the thread is then still busy. */
 bool band_thread_await(struct band_thread *thread, int64_t limit_ns);
+
+/*
+ * Does the first share of a task, and gives one more to each of `count` threads, between their
+ * jobs. Returns when all are done. The lead takes over a share that its thread is slow to begin.
+ */
+void band_threads_share(struct band_thread *const *threads, size_t count, shared_task *task,
+                        void *argument);
 
 #endif

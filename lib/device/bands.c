@@ -388,6 +388,11 @@ enum storage bands_storage(const struct bands *bands, size_t index)
     return band && band->backend->storage ? band->backend->storage(band->handle) : STORAGE_FIXED;
 }
 
+struct band_thread *bands_thread(const struct bands *bands, size_t index)
+{
+    return bands->band[index].thread;
+}
+
 double bands_time_us(const struct bands *bands, size_t index)
 {
     return index < bands->count ? (double)atomic_load(&bands->band[index].mean_ns) / NS_PER_US : 0;

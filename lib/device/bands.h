@@ -11,6 +11,7 @@
 #include "lib/util/realtime.h"
 
 struct bands;
+struct band_thread;
 
 /* Where the threads of all splits run. */
 struct thread_places {
@@ -53,6 +54,8 @@ bool bands_are_sound(const struct bands *bands);
 enum route bands_route(const struct bands *bands);
 enum storage bands_storage(const struct bands *bands, size_t index);
 double bands_time_us(const struct bands *bands, size_t index);
+/* For a band that has rows, other than the first. */
+struct band_thread *bands_thread(const struct bands *bands, size_t index);
 
 /*
  * Lead thread. Once the bands are not sound, y is undefined, and the frame must only be finished

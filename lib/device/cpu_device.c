@@ -15,8 +15,6 @@
 #define MEMORY_SPEED 15e3
 #define HAND_OFF 1.2
 #define EACH_THREAD 0.15
-/* A further spinning core is used only if it saves this part of the time. */
-#define CORE_PRICE 0.03
 
 static int choose_engine(const struct device *device, const struct split_request *const *users,
                          size_t count, struct device_engine *engine, struct error *err)

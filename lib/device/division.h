@@ -20,6 +20,8 @@ struct loop_demand {
     size_t cpu_count;
     size_t request_count;
     struct split_request requests[SPLIT_REQUESTS_MAX];
+    size_t sensor_count;
+    struct sensor_request sensors[SENSOR_REQUESTS_MAX];
 };
 
 struct division;

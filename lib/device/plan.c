@@ -287,11 +287,12 @@ static double fit_device(struct split_plan *plans, size_t count, const struct de
     return (double)(bytes - room);
 }
 
-static double estimate_us(struct split_plan *plan)
+double split_plan_us(const struct split_plan *plan)
 {
     double slowest = 0;
     size_t busy = 1 + split_plan_band_threads(plan);
-    EACH_BAND (band, plan) {
+    for (const struct band_plan *band = plan->bands; band < plan->bands + plan->band_count;
+         band++) {
         const struct device_ops *ops = band->owner->ops;
         size_t bytes = ops->matrix_bytes(band->rows, plan->columns, plan->precision);
         if (band->rows > 0)
@@ -317,7 +318,7 @@ struct plan_cost plan_divide(struct split_plan *plans, size_t count, const struc
     for (size_t d = 0; d < device_count; d++)
         cost.excess += fit_device(plans, count, devices[d], others, cost.excess > 0 ? NULL : err);
     EACH_PLAN (plan)
-        cost.time_us += estimate_us(plan);
+        cost.time_us += split_plan_us(plan);
     return cost;
 }
 

@@ -39,6 +39,8 @@ void split_plan_add(struct split_plan *plan, struct device *device);
 size_t split_plan_bands_on(const struct split_plan *plan, const struct device *device);
 /* The threads that the plan needs beside the lead (split.h). */
 size_t split_plan_band_threads(const struct split_plan *plan);
+/* The estimated time of a plan that plan_divide has filled in. */
+double split_plan_us(const struct split_plan *plan);
 /* Adds a clause to a text such as plan->choice. */
 void plan_note(char notes[PLAN_NOTES_SIZE], const char *format, ...) PRINTF_LIKE(2);
 

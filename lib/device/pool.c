@@ -16,6 +16,9 @@ struct device_pool {
     struct pinned_inputs pinned;
     bool thread_is_stuck;    /* and may yet touch the devices */
     bool return_needs_pause; /* the last try to take a worker back beside the frames showed that */
+    struct crew_threads *crew; /* in force, or NULL */
+    size_t sensor_count;
+    struct sensor_request sensors[SENSOR_REQUESTS_MAX]; /* without their names and devices */
     size_t count;
     struct split_request requests[POOL_SPLITS_MAX]; /* their lists of devices are in `named` */
     struct device *named[POOL_SPLITS_MAX][DEVICES_MAX];
@@ -47,6 +50,25 @@ static int add_request(struct device_pool *pool, const struct split_request *req
     return 0;
 }
 
+static int add_sensor(struct device_pool *pool, const struct sensor_request *sensor,
+                      struct error *err)
+{
+    for (size_t i = 0; i < sensor->device_count; i++) {
+        char name[DEVICE_NAME_SIZE];
+        device_name(sensor->devices[i], name);
+        if (sensor->devices[i].kind != DEVICE_CPU || sensor->devices[i].host[0])
+            return fail_input(err,
+                              "%s.devices: a sensor cannot run on %s; name \"cpu\" once for "
+                              "each thread, or leave the key out",
+                              sensor->name, name);
+    }
+    struct sensor_request *own = &pool->sensors[pool->sensor_count++];
+    *own = *sensor;
+    own->name = NULL;
+    own->devices = NULL;
+    return 0;
+}
+
 static int place(const struct device_pool *pool, struct split_plan *plans, struct error *err)
 {
     return division_place(pool->division, pool->loop, plans, pool->count, pool->cores.cores, err);
@@ -61,15 +83,22 @@ static size_t count_threads(const struct split_plan *plans, size_t count)
     return threads;
 }
 
-struct device_pool *device_pool_plan_within(struct division *division, size_t loop,
-                                            const struct split_request *requests, size_t count,
-                                            struct error *err)
+static struct crew_plan plan_crew(const struct device_pool *pool, const struct split_plan *plans)
 {
-    if (count > POOL_SPLITS_MAX) {
-        fail_input(err, "%zu multiplies are more than the %d that one process can hold", count,
-                   POOL_SPLITS_MAX);
-        return NULL;
-    }
+    size_t taken = min_size(count_threads(plans, pool->count), pool->cores.cores);
+    return crew_plan_for(pool->sensors, pool->sensor_count, plans, pool->count,
+                         pool->cores.cores - taken);
+}
+
+static size_t count_all_threads(const struct device_pool *pool, const struct split_plan *plans)
+{
+    return count_threads(plans, pool->count) + plan_crew(pool, plans).own;
+}
+
+struct device_pool *device_pool_plan_within(struct division *division, size_t loop,
+                                            const struct loop_demand *demand, struct error *err)
+{
+    size_t count = demand->request_count;
     struct device_pool *pool = calloc(1, sizeof *pool + count * sizeof *pool->plans);
     if (!pool) {
         fail_memory(err);
@@ -80,7 +109,9 @@ struct device_pool *device_pool_plan_within(struct division *division, size_t lo
     pool->cores = division_cores(division, loop);
     int result = 0;
     for (size_t s = 0; result == 0 && s < count; s++)
-        result = add_request(pool, &requests[s], err);
+        result = add_request(pool, &demand->requests[s], err);
+    for (size_t i = 0; result == 0 && i < demand->sensor_count; i++)
+        result = add_sensor(pool, &demand->sensors[i], err);
     if (result < 0 || place(pool, pool->plans, err) < 0) {
         device_pool_close(pool);
         return NULL;
@@ -90,14 +121,37 @@ struct device_pool *device_pool_plan_within(struct division *division, size_t lo
     return pool;
 }
 
+struct device_pool *device_pool_plan_alone(const struct loop_demand *demand, struct error *err)
+{
+    struct division *division = division_create(demand, 1, err);
+    struct device_pool *pool = division ? device_pool_plan_within(division, 0, demand, err) : NULL;
+    division_release(division);
+    return pool;
+}
+
 struct device_pool *device_pool_plan(const struct split_request *requests, size_t count,
                                      size_t cores, struct error *err)
 {
-    struct division *division = division_create(&(struct loop_demand){.cpu_count = cores}, 1, err);
-    struct device_pool *pool =
-        division ? device_pool_plan_within(division, 0, requests, count, err) : NULL;
-    division_release(division);
-    return pool;
+    if (count > POOL_SPLITS_MAX) {
+        fail_input(err, "%zu multiplies are more than the %d that one process can hold", count,
+                   POOL_SPLITS_MAX);
+        return NULL;
+    }
+    struct loop_demand demand = {.cpu_count = cores, .request_count = count};
+    for (size_t s = 0; s < count; s++)
+        demand.requests[s] = requests[s];
+    return device_pool_plan_alone(&demand, err);
+}
+
+size_t device_pool_threads(const struct device_pool *pool)
+{
+    return count_all_threads(pool, pool->plans);
+}
+
+size_t device_pool_sensor_threads(const struct device_pool *pool, size_t sensor)
+{
+    struct crew_plan crew = plan_crew(pool, pool->plans);
+    return min_size(1 + crew.lent + crew.own, crew_size_for(&pool->sensors[sensor]));
 }
 
 const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index)
@@ -143,7 +197,7 @@ static void note_storages(struct device_pool *pool)
 static struct thread_places threads_for(const struct device_pool *pool,
                                         const struct split_plan *plans, size_t index)
 {
-    size_t all = count_threads(plans, pool->count);
+    size_t all = count_all_threads(pool, plans);
     return (struct thread_places){
         .realtime = pool->realtime,
         .next = count_threads(plans, index),
@@ -195,14 +249,18 @@ static void list_bands(const struct device_pool *pool, struct bands **bands)
         bands[s] = pool->group ? split_bands(device_pool_split(pool, s)) : NULL;
 }
 
-/* Puts `plans` and `bands` in force between two frames, and closes the bands that they replace. */
+/* Puts all three in force between two frames, and closes what they replace. Takes over `crew`. */
 static int switch_to(struct device_pool *pool, const struct split_plan *plans,
-                     struct bands *const *bands, struct error *err)
+                     struct bands *const *bands, struct crew_threads *crew, struct error *err)
 {
     struct bands *before[POOL_SPLITS_MAX] = {0};
     list_bands(pool, before);
-    if (split_group_switch(pool->group, plans, bands, err) < 0)
+    if (split_group_switch(pool->group, plans, bands, crew, err) < 0) {
+        crew_threads_close(crew);
         return -1;
+    }
+    crew_threads_close(pool->crew);
+    pool->crew = crew;
     close_unused(pool, before);
     memmove(pool->plans, plans, pool->count * sizeof *plans);
     return 0;
@@ -221,6 +279,7 @@ static bool has_lost_a_device(const struct device_pool *pool, const struct split
 struct attempt {
     struct split_plan *plans;
     struct bands *bands[POOL_SPLITS_MAX]; /* those that are kept, and then the new ones too */
+    struct crew_threads *crew;
     bool recovery; /* only then is a sound device lost if new bands fail on it */
     bool pause;    /* bands that are not kept close first, and their multiplies fail meanwhile */
     struct error *warning;
@@ -228,7 +287,7 @@ struct attempt {
     struct device *on_trial[DEVICE_SET_SIZE]; /* the workers' devices that it takes back */
 };
 
-/* Opens bands, and loads their matrices, for each split that keeps none. */
+/* Opens bands, and loads their matrices, for each split that keeps none; and then the crew. */
 static int prepare(struct device_pool *pool, struct attempt *attempt, struct error *err)
 {
     for (size_t s = 0; s < pool->count; s++) {
@@ -245,7 +304,11 @@ static int prepare(struct device_pool *pool, struct attempt *attempt, struct err
             return fail_runtime(err, "a device was lost meanwhile");
         bands_confirm(*bands);
     }
-    return 0;
+    struct thread_places places = threads_for(pool, attempt->plans, pool->count);
+    places.warning = attempt->warning;
+    attempt->crew = crew_threads_open(plan_crew(pool, attempt->plans), attempt->plans,
+                                      attempt->bands, pool->count, places, err);
+    return attempt->crew ? 0 : -1;
 }
 
 /* Each multiply that names a device that is back gets its whole list of devices again. */
@@ -275,7 +338,7 @@ static void end_trial(const struct attempt *attempt, bool passed)
 /* The one way to any plan, the first too: prepare beside the frames, and switch between two. */
 static int take_up(struct device_pool *pool, struct attempt *attempt, struct error *err)
 {
-    if (attempt->pause && switch_to(pool, attempt->plans, attempt->bands, err) < 0)
+    if (attempt->pause && switch_to(pool, attempt->plans, attempt->bands, NULL, err) < 0)
         return -1;
     int result = prepare(pool, attempt, err);
     /* A sound card that refused the new bands may yet take them once the old ones are closed. */
@@ -284,7 +347,7 @@ static int take_up(struct device_pool *pool, struct attempt *attempt, struct err
     if (result == 0) {
         /* The trial ends first, since a frame does not run on a device that shows a failure. */
         end_trial(attempt, true);
-        result = switch_to(pool, attempt->plans, attempt->bands, err);
+        result = switch_to(pool, attempt->plans, attempt->bands, attempt->crew, err);
         for (size_t i = 0; result < 0 && i < attempt->trial_count; i++)
             device_lose(attempt->on_trial[i], "a frame did not end in time for its return");
     }
@@ -380,6 +443,11 @@ struct split *device_pool_split(const struct device_pool *pool, size_t index)
     return split_group_member(pool->group, index);
 }
 
+struct crew device_pool_crew(const struct device_pool *pool, const struct sensor_request *sensor)
+{
+    return (struct crew){pool->group, crew_size_for(sensor)};
+}
+
 void device_pool_close(struct device_pool *pool)
 {
     if (!pool)
@@ -388,6 +456,7 @@ void device_pool_close(struct device_pool *pool)
     list_bands(pool, bands);
     split_group_free(pool->group);
     pool->group = NULL;
+    crew_threads_close(pool->crew);
     close_unused(pool, bands);
     pinned_inputs_forget(&pool->pinned);
     for (size_t s = 0; s < pool->count; s++)

@@ -6,6 +6,7 @@
 #ifndef LIB_DEVICE_POOL_H
 #define LIB_DEVICE_POOL_H
 
+#include "lib/device/crew.h"
 #include "lib/device/division.h"
 #include "lib/device/split.h"
 #include "lib/util/realtime.h"
@@ -15,20 +16,25 @@ enum { POOL_SPLITS_MAX = SPLIT_REQUESTS_MAX, STORAGES_SIZE = POOL_SPLITS_MAX * D
 struct device_pool;
 
 /*
- * Plans a split for each request, of which there may be none, and allocates nothing on a device.
- * Keeps a reference to the division, and no pointer into `requests`.
+ * Plans a split for each of the demand's requests, of which there may be none, and threads for its
+ * sensors. Allocates nothing on a device. Keeps a reference to the division, and no pointer into
+ * `demand`.
  */
 struct device_pool *device_pool_plan_within(struct division *division, size_t loop,
-                                            const struct split_request *requests, size_t count,
-                                            struct error *err);
+                                            const struct loop_demand *demand, struct error *err);
+/* The same for a program's only loop. */
+struct device_pool *device_pool_plan_alone(const struct loop_demand *demand, struct error *err);
 /*
- * The same for a program's only loop. `cores` is how many may be used where the choice is ours; 0
+ * The same for multiplies alone. `cores` is how many may be used where the choice is ours; 0
  * means all but those that a camera and a mirror need.
  */
 struct device_pool *device_pool_plan(const struct split_request *requests, size_t count,
                                      size_t cores, struct error *err);
 /* The plan for request `index`, until device_pool_change or device_pool_close. */
 const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index);
+/* The threads of that plan, with the lead: all of them, and those that share one sensor's work. */
+size_t device_pool_threads(const struct device_pool *pool);
+size_t device_pool_sensor_threads(const struct device_pool *pool, size_t sensor);
 
 /*
  * Any thread. An enum storage for each band as it was opened, split after split, as a text; empty
@@ -47,6 +53,8 @@ int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
                      struct error *warning, struct error *err);
 /* Any thread, once it is open. The split for request `index`, which lasts as long as the pool. */
 struct split *device_pool_split(const struct device_pool *pool, size_t index);
+/* The same for a sensor, whose work may have changed since the plan was made. */
+struct crew device_pool_crew(const struct device_pool *pool, const struct sensor_request *sensor);
 /*
  * Frees the pool, open or not, with the matrices that are still loaded. The lead must have stopped.
  * Takes NULL.

@@ -1,4 +1,4 @@
-/* One multiply, as the settings ask for it. */
+/* The jobs for devices, as the settings ask for them: a multiply, or a sensor's pixels. */
 #ifndef LIB_DEVICE_REQUEST_H
 #define LIB_DEVICE_REQUEST_H
 
@@ -17,8 +17,19 @@ struct split_request {
     const struct device_id *devices;
     size_t device_count;  /* 0: choose */
     const char *key_file; /* for devices on other hosts, or NULL */
+    bool lends_threads;   /* its CPU threads are free while the sensors work */
     /* Where several loops are planned together: the multiply's loop, and that loop's cores. */
     size_t loop, loop_cores;
+};
+
+enum { SENSOR_REQUESTS_MAX = 32 }; /* in one loop */
+
+struct sensor_request {
+    const char *name; /* for messages: the path of its input group */
+    double work_us;   /* a guess at a whole frame's time on one core */
+    size_t slices;    /* 1 for whole frames */
+    const struct device_id *devices;
+    size_t device_count; /* 0: choose */
 };
 
 #endif

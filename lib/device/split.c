@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "lib/device/crew.h"
 #include "lib/device/split_control.h"
 
 /* How long a switch waits for the lead to end the frame that it is in. */
@@ -61,6 +62,7 @@ struct split {
 
 struct split_group {
     atomic_uint state;
+    const struct crew_threads *crews[2]; /* for each side */
     /* The lead's. */
     unsigned holders; /* the splits that are in a frame */
     unsigned side;    /* while there are any */
@@ -185,7 +187,8 @@ static bool flip_side(struct split_group *group)
 }
 
 int split_group_switch(struct split_group *group, const struct split_plan *plans,
-                       struct bands *const *bands, struct error *err)
+                       struct bands *const *bands, const struct crew_threads *crew,
+                       struct error *err)
 {
     unsigned side = atomic_load(&group->state) & STATE_SIDE;
     for (size_t s = 0; s < group->count; s++) {
@@ -194,6 +197,7 @@ int split_group_switch(struct split_group *group, const struct split_plan *plans
                            ? sides[side]
                            : (struct side){bands[s], ++group->last_serial};
     }
+    group->crews[!side] = crew;
     if (!flip_side(group))
         return fail_runtime(err, "a frame is still under way");
     for (size_t s = 0; s < group->count; s++) {
@@ -250,6 +254,12 @@ void split_unload(struct split_matrix *matrix)
 
 /* Lead thread. */
 
+static void hold_bands(struct split_group *group)
+{
+    if (group->holders++ == 0)
+        group->side = atomic_fetch_add(&group->state, STATE_IN_FRAME) & STATE_SIDE;
+}
+
 static void release_bands(struct split_group *group)
 {
     if (--group->holders > 0)
@@ -264,8 +274,7 @@ static void release_bands(struct split_group *group)
 static struct bands *take_bands(struct split *split)
 {
     struct split_group *group = split->group;
-    if (group->holders++ == 0)
-        group->side = atomic_fetch_add(&group->state, STATE_IN_FRAME) & STATE_SIDE;
+    hold_bands(group);
     const struct side *side = &split->sides[group->side];
     if (!split->current || !side->bands || !bands_are_sound(side->bands)) {
         release_bands(group);
@@ -275,6 +284,18 @@ static struct bands *take_bands(struct split *split)
         bands_use(side->bands, split->current->slot, split->current->view.columns);
     split->used_serial = side->serial;
     return side->bands;
+}
+
+void crew_run(const struct crew *crew, size_t most_shares, shared_task *task, void *argument)
+{
+    if (!crew || min_size(crew->size, most_shares) < 2) {
+        task(argument, (struct share){0, 1});
+        return;
+    }
+    struct split_group *group = crew->group;
+    hold_bands(group);
+    crew_threads_run(group->crews[group->side], min_size(crew->size, most_shares), task, argument);
+    release_bands(group);
 }
 
 void split_use(struct split *split, struct split_matrix *matrix)

@@ -2,7 +2,7 @@
 #ifndef LIB_DEVICE_SPLIT_CONTROL_H
 #define LIB_DEVICE_SPLIT_CONTROL_H
 
-#include "lib/device/bands.h"
+#include "lib/device/crew_threads.h"
 
 struct split;
 /* The splits that one lead runs. They change their bands together. */
@@ -17,12 +17,13 @@ struct split *split_group_member(struct split_group *group, size_t index);
 
 /*
  * Between two frames, gives each split its entry of `bands`, and shows its plan in the status. An
- * entry may be the bands that the split has, or NULL to make its frames fail. Afterwards the lead
- * no longer touches the bands that were replaced. Fails, and changes nothing, if the lead stays in
- * one frame for seconds.
+ * entry may be the bands that the split has, or NULL to make its frames fail. `crew` may be NULL
+ * too. Afterwards the lead no longer touches the bands and the crew that were replaced. Fails, and
+ * changes nothing, if the lead stays in one frame for seconds.
  */
 int split_group_switch(struct split_group *group, const struct split_plan *plans,
-                       struct bands *const *bands, struct error *err);
+                       struct bands *const *bands, const struct crew_threads *crew,
+                       struct error *err);
 
 /* The bands in force, or NULL. */
 struct bands *split_bands(const struct split *split);

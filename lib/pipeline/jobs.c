@@ -21,9 +21,26 @@ size_t jobs_requests(const struct generation *generation,
             .devices = multiply->settings->devices.items,
             .device_count = multiply->settings->devices.count,
             .key_file = generation->settings->remote.key_file,
+            .lends_threads = job->part->group->kind->role != ROLE_CONTROLLER,
         };
     }
     return generation->job_count;
+}
+
+_Static_assert((int)SENSORS_MAX <= (int)SENSOR_REQUESTS_MAX, "each sensor has a request");
+
+static struct sensor_request sensor_request(const struct generation *generation, size_t index)
+{
+    const struct sensor *sensor = &generation->sensors[index];
+    struct sensor_request request = {
+        .name = settings_input_group(generation->settings, index)->path,
+        .slices = sensor->slicing ? sensor->slicing->slices : 1,
+        .devices = sensor->input->devices.items,
+        .device_count = sensor->input->devices.count,
+    };
+    for (size_t place = sensor->first_stage; place < sensor->end_stage; place++)
+        request.work_us += generation_stage(generation, place)->work_us;
+    return request;
 }
 
 void jobs_demand(const struct generation *generation, struct loop_demand *demand)
@@ -32,13 +49,16 @@ void jobs_demand(const struct generation *generation, struct loop_demand *demand
     demand->cpus = generation->settings->realtime.cpus.items;
     demand->cpu_count = generation->settings->realtime.cpus.count;
     demand->request_count = jobs_requests(generation, demand->requests);
+    demand->sensor_count = generation->sensor_count;
+    for (size_t i = 0; i < generation->sensor_count; i++)
+        demand->sensors[i] = sensor_request(generation, i);
 }
 
 struct device_pool *jobs_plan(const struct generation *generation, struct error *err)
 {
-    struct split_request requests[POOL_SPLITS_MAX];
-    size_t count = jobs_requests(generation, requests);
-    return device_pool_plan(requests, count, generation->settings->realtime.cpus.count, err);
+    struct loop_demand demand;
+    jobs_demand(generation, &demand);
+    return device_pool_plan_alone(&demand, err);
 }
 
 int jobs_load(const struct generation *generation, struct device_pool *pool, struct error *err)
@@ -48,6 +68,12 @@ int jobs_load(const struct generation *generation, struct device_pool *pool, str
         multiply->split = device_pool_split(pool, (size_t)(job - generation->jobs));
         if (weights_load(multiply->weights, multiply->split, err) < 0)
             return fail_prefix(err, "%s", job->name);
+    }
+    for (size_t i = 0; i < generation->sensor_count; i++) {
+        const struct sensor *sensor = &generation->sensors[i];
+        struct sensor_request request = sensor_request(generation, i);
+        for (size_t place = sensor->first_stage; place < sensor->end_stage; place++)
+            generation_stage(generation, place)->crew = device_pool_crew(pool, &request);
     }
     return 0;
 }

@@ -11,9 +11,9 @@
 /* Writes a request for each job, in order, and returns how many that is. */
 size_t jobs_requests(const struct generation *generation,
                      struct split_request requests[POOL_SPLITS_MAX]);
-/* The same for a loop that shares its process. The demand points into `generation`. */
+/* Those, the sensors' requests and the loop's processors. The demand points into `generation`. */
 void jobs_demand(const struct generation *generation, struct loop_demand *demand);
-/* A pool with those requests alone. */
+/* A pool with that demand alone. */
 struct device_pool *jobs_plan(const struct generation *generation, struct error *err);
 /* Gives each job its devices, and uploads the matrices that are not there yet. */
 int jobs_load(const struct generation *generation, struct device_pool *pool, struct error *err);

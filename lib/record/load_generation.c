@@ -41,6 +41,8 @@ static int apply_options(struct settings *settings, const struct replay_options 
          options->device && group < settings->groups + settings->group_count; group++)
         if (group->kind->multiplies && choose_device(group->values, options->device, err) < 0)
             return -1;
+    for (size_t i = 0; options->device && i < settings->sensor_count; i++)
+        settings_input(settings, i)->devices.count = 0;
     for (size_t i = 0; i < options->change_count; i++)
         if (apply_change(settings, options->changes[i], err) < 0)
             return -1;

@@ -41,6 +41,7 @@ struct input_settings {
     enum input_sync sync;
     double window;          /* seconds; 0: half a frame */
     struct per_mode slices; /* the number 0: whole frames */
+    struct device_list devices;
 };
 
 struct statistics_settings {

@@ -12,6 +12,8 @@
 #include "lib/util/log.h"
 
 #define DEFAULT_SHARE 0.1
+/* The time of a pixel on one core of a current server. */
+#define PIXEL_US 4e-4
 
 enum { OUTPUT_X, OUTPUT_CORRECTED, OUTPUT_NORMALIZED, OUTPUT_REFERENCE, OUTPUTS };
 
@@ -23,7 +25,7 @@ struct calibrate {
     float *images[OUTPUTS]; /* with an element for every pixel; NULL where not needed */
     float *scratch;         /* for normalized_output */
     struct pixels unmasked; /* for corrected_output */
-    void *raw;              /* for that and for slices, unless the pass has room of its own */
+    void *raw;              /* for that too, unless the pass has room of its own */
 
     float min_flux_share; /* 0 unless it is this stage that judges the light */
     struct light light;
@@ -90,7 +92,7 @@ static int unmask(struct calibrate *self, const struct calibration_setup *setup,
         finite[i] = (float)((!setup->dark || isfinite(setup->dark[i])) &&
                             (!setup->flat || isfinite(setup->flat[i])));
     struct pixel_arrays arrays = {setup->pixels, setup->dark, setup->flat,
-                                  finite,        false,       setup->name};
+                                  finite,        false,       .name = setup->name};
     int result = pixels_init(&self->unmasked, &arrays, err);
     free(finite);
     return result;
@@ -110,6 +112,7 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
     stage->part.form.flux_scale = (float)fabs(settings->scale);
 
     size_t pixels = shape_count(frame);
+    stage->work_us = PIXEL_US * (double)pixels;
     const bool wanted[OUTPUTS] = {stage->part.form.kept, settings->corrected_output,
                                   settings->normalized_output, settings->reference_output};
     for (size_t i = 0; i < OUTPUTS; i++) {
@@ -120,10 +123,9 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
         if (!self->images[i])
             return fail_memory(err);
     }
-    bool keeps_raw = calibration->camera || settings->corrected_output;
     self->x = padded_alloc(pixels);
     self->scratch = padded_alloc(settings->normalized_output ? pixels : 0);
-    self->raw = buffer_alloc(keeps_raw ? pixels : 1, sizeof(double));
+    self->raw = buffer_alloc(settings->corrected_output ? pixels : 1, sizeof(double));
     return self->x && self->scratch && self->raw ? 0 : fail_memory(err);
 }
 
@@ -146,6 +148,7 @@ static int set_up(struct calibrate *self, const struct part_setup *setup, struct
         .name = setup->name,
         .slicing = setup->input.slicing,
         .may_be_late = setup->feeds_matrix && setup->sole_input,
+        .crew = &self->stage.crew,
     };
     self->calibration = calibration_create(self->settings, &arrays, err);
     array_free(&mask);
@@ -236,12 +239,17 @@ static void warn(const struct part *part)
 
 /* A frame's way. */
 
+static float *own_x(const struct calibrate *self)
+{
+    return self->calibration->passes_p ? self->calibration->p : self->x;
+}
+
 static float *begin_frame(struct calibrate *self, const struct pass *pass)
 {
-    bool needs_raw = self->calibration->camera || self->settings->corrected_output;
+    bool needs_raw = self->settings->corrected_output;
     self->source = (struct pixel_source){pass->pixels, pass->type,
                                          pass->raw || !needs_raw ? pass->raw : self->raw};
-    float *x = pass->destination ? pass->destination : self->x;
+    float *x = pass->destination ? pass->destination : own_x(self);
     self->stage.part.values[OUTPUT_X] = x;
     return x;
 }
@@ -290,11 +298,8 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
 static const float *corrected_image(struct calibrate *self)
 {
     float *image = self->images[OUTPUT_CORRECTED];
-    double sums[GROUP] = {0};
-    pixels_condition(&self->unmasked,
-                     (struct pixel_source){self->source.raw, self->source.type, NULL},
-                     (struct pixel_run){0, self->unmasked.count}, image, sums);
-    bool finite = isfinite(pixels_total(sums));
+    struct pixel_source source = {self->source.raw, self->source.type, NULL};
+    bool finite = isfinite(pixels_condition(&self->unmasked, source, image));
     for (size_t i = 0; !finite && i < self->unmasked.count; i++)
         image[i] = isfinite(image[i]) ? image[i] : 0;
     return image;
@@ -378,8 +383,8 @@ static void inherit(struct part *part, const struct part *old)
 static void warm(struct part *part)
 {
     struct calibrate *self = (struct calibrate *)part;
-    calibration_run(self->calibration, (struct pixel_source){self->x, ELEMENT_F32, NULL}, self->x,
-                    INTO_CACHE);
+    calibration_run(self->calibration, (struct pixel_source){self->x, ELEMENT_F32, NULL},
+                    own_x(self), INTO_CACHE);
 }
 
 static void save(const struct part *part, float *state)

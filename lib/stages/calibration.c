@@ -1,6 +1,7 @@
 #include "lib/stages/calibration.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +15,9 @@
  * alone. There is none if those slices hold less than one part in EARLY_LIGHT of the reference.
  */
 enum { EARLY_PIXELS = 8, EARLY_LIGHT = 64 };
+
+/* Fewer cache lines of x than this are not worth a thread. */
+enum { LEAST_LINES = 64 };
 
 /* Setting up. */
 
@@ -32,6 +36,74 @@ static int slice_groups(struct calibration *calibration, uint16_t *slice_of, con
     calibration->groups = slicing_create(calibration->camera->slices, slice_of,
                                          calibration->pixels.count, GROUP, err);
     return calibration->groups ? 0 : -1;
+}
+
+static bool comes_in(const struct slicing *camera, struct pixel_run pixels, size_t slice)
+{
+    for (size_t i = pixels.first; camera && i < pixels.first + pixels.count; i++)
+        if (camera->slice_of[i] != slice)
+            return false;
+    return true;
+}
+
+/* Returns the number of blocks, and lists them if there is room for that. */
+static size_t cut_blocks(struct calibration *calibration, size_t slices)
+{
+    const struct pixel_run frame = {0, calibration->pixels.count};
+    size_t count = 0;
+    for (size_t slice = 0; slice < slices; slice++) {
+        struct slice_runs runs = calibration->camera ? slicing_runs(calibration->groups, slice)
+                                                     : (struct slice_runs){&frame, 1};
+        for (size_t i = 0; i < runs.count; i++) {
+            size_t end = runs.items[i].first + runs.items[i].count;
+            for (struct pixel_run block = runs.items[i]; block.first < end; count++) {
+                block.count = pixels_next_block(end - block.first);
+                if (calibration->blocks)
+                    calibration->blocks[count] =
+                        (struct frame_block){block, comes_in(calibration->camera, block, slice)};
+                block.first += block.count;
+            }
+        }
+        calibration->first_block[slice + 1] = count;
+    }
+    return count;
+}
+
+static int list_blocks(struct calibration *calibration, struct error *err)
+{
+    size_t slices = calibration->camera ? calibration->camera->slices : 1;
+    calibration->first_block = buffer_alloc(slices + 1, sizeof *calibration->first_block);
+    if (!calibration->first_block)
+        return fail_memory(err);
+    size_t count = cut_blocks(calibration, slices);
+    calibration->blocks = buffer_alloc(count, sizeof *calibration->blocks);
+    calibration->tallies = buffer_alloc(count, sizeof *calibration->tallies);
+    if (!calibration->blocks || !calibration->tallies)
+        return fail_memory(err);
+    cut_blocks(calibration, slices);
+    return 0;
+}
+
+static int slice_copies(struct calibration *calibration, uint16_t *slice_of, struct error *err)
+{
+    const struct slicing *camera = calibration->camera;
+    size_t pixels = calibration->pixels.count;
+    calibration->held = buffer_alloc(pixels, sizeof(double));
+    if (!calibration->held)
+        return fail_memory(err);
+    memcpy(slice_of, camera->slice_of, pixels * sizeof *slice_of);
+    for (size_t i = 0; i < calibration->first_block[camera->slices]; i++) {
+        const struct frame_block *block = &calibration->blocks[i];
+        for (size_t at = 0; block->direct && at < block->pixels.count; at++)
+            slice_of[block->pixels.first + at] = SLICE_NEVER;
+    }
+    for (size_t i = 0; i < pixels; i++) {
+        if (slice_of[i] != SLICE_NEVER) {
+            calibration->copied = slicing_create(camera->slices, slice_of, pixels, 1, err);
+            return calibration->copied ? 0 : -1;
+        }
+    }
+    return 0;
 }
 
 static size_t find_first_output(const struct calibration *calibration)
@@ -82,11 +154,27 @@ static void note_reference(struct calibration *calibration)
     calibration->early_reference = sum;
 }
 
+static int set_up_slices(struct calibration *calibration, const char *name, struct error *err)
+{
+    uint16_t *slice_of = malloc(calibration->pixels.count * sizeof *slice_of);
+    if (!slice_of)
+        return fail_memory(err);
+    bool failed = slice_groups(calibration, slice_of, name, err) < 0 ||
+                  list_blocks(calibration, err) < 0 ||
+                  slice_copies(calibration, slice_of, err) < 0 ||
+                  slice_output(calibration, slice_of, err) < 0;
+    free(slice_of);
+    if (failed)
+        return -1;
+    note_reference(calibration);
+    return 0;
+}
+
 static int set_up(struct calibration *calibration, const struct calibrate_settings *settings,
                   const struct calibration_setup *setup, struct error *err)
 {
-    struct pixel_arrays arrays = {setup->pixels, setup->dark, setup->flat,
-                                  setup->mask,   setup->pack, setup->name};
+    struct pixel_arrays arrays = {setup->pixels, setup->dark, setup->flat,      setup->mask,
+                                  setup->pack,   setup->name, setup->saturation};
     if (pixels_init(&calibration->pixels, &arrays, err) < 0)
         return -1;
     calibration->p = padded_alloc(setup->pixels);
@@ -103,21 +191,13 @@ static int set_up(struct calibration *calibration, const struct calibrate_settin
         frame_reference_init(&calibration->reference, &calibration->pixels, &arrays, &reference,
                              err) < 0)
         return -1;
-    calibration->identity = !calibration->pixels.dark && !calibration->pixels.weight &&
-                            !calibration->pixels.kept_bits && !calibration->reference.values &&
-                            !calibration->normalize && !settings->flux &&
-                            isnan(settings->min_flux) && settings->scale == 1;
-    if (!calibration->camera)
-        return 0;
-    uint16_t *slice_of = malloc(setup->pixels * sizeof *slice_of);
-    int result =
-        slice_of ? slice_groups(calibration, slice_of, setup->name, err) : fail_memory(err);
-    if (result == 0)
-        result = slice_output(calibration, slice_of, err);
-    free(slice_of);
-    if (result == 0)
-        note_reference(calibration);
-    return result;
+    calibration->passes_p = !calibration->reference.values && !calibration->normalize &&
+                            !settings->flux && settings->scale == 1;
+    calibration->identity = calibration->passes_p && !calibration->pixels.dark &&
+                            !calibration->pixels.weight && !calibration->pixels.kept_bits &&
+                            isnan(settings->min_flux) && setup->saturation == 0;
+    return calibration->camera ? set_up_slices(calibration, setup->name, err)
+                               : list_blocks(calibration, err);
 }
 
 struct calibration *calibration_create(const struct calibrate_settings *settings,
@@ -134,6 +214,7 @@ struct calibration *calibration_create(const struct calibrate_settings *settings
         .flux_floor = settings->flux_floor,
         .min_flux = settings->min_flux,
         .scale = settings->scale,
+        .crew = setup->crew,
         .flux = NAN,
         .camera = setup->slicing,
         .late = setup->slicing && setup->slicing->slices > 1 && setup->may_be_late &&
@@ -153,6 +234,11 @@ void calibration_free(struct calibration *calibration)
     frame_reference_release(&calibration->reference);
     slicing_free(calibration->groups);
     slicing_free(calibration->output);
+    slicing_free(calibration->copied);
+    free(calibration->held);
+    free(calibration->blocks);
+    free(calibration->first_block);
+    free(calibration->tallies);
     free(calibration->p);
     free(calibration);
 }
@@ -172,7 +258,97 @@ void calibration_set_flux(struct calibration *calibration, float flux)
         calibration->flux = flux;
 }
 
+/* The two passes over a frame or a slice, which the crew shares. */
+
+struct conditioning {
+    const struct calibration *calibration;
+    struct pixel_source direct, copied; /* for the blocks that are direct, and for the others */
+    size_t first_block, block_count;
+};
+
+static void condition_share(void *argument, struct share share)
+{
+    const struct conditioning work = *(const struct conditioning *)argument;
+    const struct calibration *calibration = work.calibration;
+    size_t end = work.first_block + share_end(share, work.block_count);
+    for (size_t i = work.first_block + share_first(share, work.block_count); i < end; i++) {
+        const struct frame_block *block = &calibration->blocks[i];
+        pixels_condition_block(&calibration->pixels, block->direct ? work.direct : work.copied,
+                               block->pixels, calibration->p, &calibration->tallies[i]);
+    }
+}
+
+/* `held` has the pixels of the blocks that are not direct. */
+static void condition(struct calibration *calibration, struct pixel_source source, const void *held,
+                      size_t slice)
+{
+    size_t first = calibration->first_block[slice], end = calibration->first_block[slice + 1];
+    struct conditioning work = {calibration, source, {held, source.type, NULL}, first, end - first};
+    crew_run(calibration->crew, end - first, condition_share, &work);
+    for (size_t i = first; i < end; i++) {
+        pixels_add_block(calibration->sums, calibration->tallies[i].sums);
+        calibration->saturated += calibration->tallies[i].saturated;
+    }
+}
+
+/* x = from·factor − reference in some runs; or, with `copies`, x = from, and so is `raw`. */
+struct output_pass {
+    const struct elementwise *kernels;
+    struct slice_runs runs;
+    const float *from, *reference;
+    float factor;
+    bool copies;
+    float *raw, *x;
+    enum route route;
+    size_t lines; /* cache lines of x, which the shares do not divide */
+    atomic_bool not_finite;
+};
+
+static bool store_run(const struct output_pass *pass, size_t first, size_t count)
+{
+    if (pass->copies)
+        return pass->kernels->copy(pass->from + first, pass->x + first,
+                                   pass->raw ? pass->raw + first : NULL, count, pass->route);
+    return pass->kernels->scale(pass->from + first, pass->factor,
+                                pass->reference ? pass->reference + first : NULL, pass->x + first,
+                                count, pass->route);
+}
+
+static void store_share(void *argument, struct share share)
+{
+    struct output_pass *pass = argument;
+    size_t first = share_first(share, pass->lines) * LINE_FLOATS;
+    size_t end = share_end(share, pass->lines) * LINE_FLOATS;
+    for (size_t i = 0, at = 0; i < pass->runs.count && at < end; i++) {
+        struct pixel_run run = pass->runs.items[i];
+        size_t from = max_size(first, at), to = min_size(end, at + run.count);
+        if (from < to && !store_run(pass, run.first + from - at, to - from))
+            atomic_store(&pass->not_finite, true);
+        at += round_up(run.count, LINE_FLOATS);
+    }
+}
+
+/* False if some of x is not finite. */
+static bool store_output(const struct calibration *calibration, struct output_pass *pass)
+{
+    /* A sum is finite only if all its terms are. */
+    if (!pass->copies && pass->x == calibration->p && isfinite(pixels_total(calibration->sums)))
+        return true;
+    pass->kernels = calibration->pixels.kernels;
+    for (size_t i = 0; i < pass->runs.count; i++)
+        pass->lines += divide_up(pass->runs.items[i].count, LINE_FLOATS);
+    crew_run(calibration->crew, pass->lines / LEAST_LINES, store_share, pass);
+    return !atomic_load(&pass->not_finite);
+}
+
 /* A frame's way. */
+
+static void begin_frame(struct calibration *calibration)
+{
+    memset(calibration->sums, 0, sizeof calibration->sums);
+    calibration->saturated = 0;
+    calibration->finite = true;
+}
 
 static float factor_for(const struct calibration *calibration, double sum)
 {
@@ -201,21 +377,23 @@ static enum verdict judge_flux(struct calibration *calibration)
 enum verdict calibration_run(struct calibration *calibration, struct pixel_source source, float *x,
                              enum route route)
 {
-    const struct elementwise *kernels = calibration->pixels.kernels;
-    size_t length = calibration->pixels.length;
-    if (calibration->identity && source.type == ELEMENT_F32)
-        return kernels->copy(source.frame, x, source.raw, length, route) ? VERDICT_GOOD
-                                                                         : VERDICT_NOT_FINITE;
-    memset(calibration->sums, 0, sizeof calibration->sums);
-    pixels_condition(&calibration->pixels, source, (struct pixel_run){0, calibration->pixels.count},
-                     calibration->p, calibration->sums);
-    enum verdict verdict = judge_flux(calibration);
-    if (verdict != VERDICT_GOOD)
-        return verdict;
-    return kernels->scale(calibration->p, calibration->factor, calibration->reference.values, x,
-                          length, route)
-               ? VERDICT_GOOD
-               : VERDICT_NOT_FINITE;
+    const struct pixel_run all = {0, calibration->pixels.length};
+    struct output_pass pass = {.runs = {&all, 1}, .x = x, .route = route};
+    begin_frame(calibration);
+    if (calibration->identity && source.type == ELEMENT_F32) {
+        pass.copies = true;
+        pass.from = source.frame;
+        pass.raw = source.raw;
+    } else {
+        condition(calibration, source, NULL, 0);
+        enum verdict verdict = judge_flux(calibration);
+        if (verdict != VERDICT_GOOD)
+            return verdict;
+        pass.from = calibration->p;
+        pass.factor = calibration->factor;
+        pass.reference = calibration->reference.values;
+    }
+    return store_output(calibration, &pass) ? VERDICT_GOOD : VERDICT_NOT_FINITE;
 }
 
 static void choose_factor(struct calibration *calibration)
@@ -240,30 +418,27 @@ static void choose_factor(struct calibration *calibration)
 bool calibration_slice(struct calibration *calibration, struct pixel_source source, size_t slice,
                        float *x, enum route route)
 {
-    const struct elementwise *kernels = calibration->pixels.kernels;
     bool copies = calibration->identity && source.type == ELEMENT_F32;
-    if (slice == 0) {
-        memset(calibration->sums, 0, sizeof calibration->sums);
-        calibration->finite = true;
-    }
-    slice_map_copy_pixels(calibration->camera->map, slice, source.raw, source.frame,
-                          element_size(source.type));
-    struct slice_runs runs = slicing_runs(calibration->groups, slice);
-    for (size_t i = 0; !copies && i < runs.count; i++)
-        pixels_condition(&calibration->pixels, (struct pixel_source){source.raw, source.type, NULL},
-                         runs.items[i], calibration->p, calibration->sums);
+    if (slice == 0)
+        begin_frame(calibration);
+    void *held = source.raw ? source.raw : calibration->held;
+    const struct slicing *copied = copies ? calibration->camera : calibration->copied;
+    if (copied && slice < copied->map->slices)
+        slice_map_copy_pixels(copied->map, slice, held, source.frame, element_size(source.type));
+    if (!copies)
+        condition(calibration, source, held, slice);
     if (slice == calibration->first_output)
         choose_factor(calibration);
-    runs = slicing_runs(calibration->output, slice);
-    for (size_t i = 0; i < runs.count; i++) {
-        size_t first = runs.items[i].first, count = runs.items[i].count;
-        const float *reference =
-            calibration->subtracts_reference ? calibration->reference.values + first : NULL;
-        calibration->finite &=
-            copies ? kernels->copy((const float *)source.raw + first, x + first, NULL, count, route)
-                   : kernels->scale(calibration->p + first, calibration->provisional_factor,
-                                    reference, x + first, count, route);
-    }
+    struct output_pass pass = {
+        .runs = slicing_runs(calibration->output, slice),
+        .from = copies ? held : calibration->p,
+        .reference = calibration->subtracts_reference ? calibration->reference.values : NULL,
+        .factor = calibration->provisional_factor,
+        .copies = copies,
+        .x = x,
+        .route = route,
+    };
+    calibration->finite &= store_output(calibration, &pass);
     calibration->summed = !copies;
     return calibration->finite;
 }

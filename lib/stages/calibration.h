@@ -7,6 +7,7 @@
 #ifndef LIB_STAGES_CALIBRATION_H
 #define LIB_STAGES_CALIBRATION_H
 
+#include "lib/device/crew.h"
 #include "lib/stages/calibrate.h"
 #include "lib/stages/frame_reference.h"
 
@@ -18,6 +19,14 @@ struct calibration_setup {
     const float *reference_offset; /* or NULL */
     const struct slicing *slicing; /* the camera's, which must outlast it; or NULL */
     bool may_be_late;              /* what takes x can apply a late flux */
+    const struct crew *crew;       /* which must outlast the calibration; or NULL */
+    float saturation;              /* as in struct pixel_arrays */
+};
+
+/* A block of the flux (kernels/sensor_math.h), which one thread calibrates. */
+struct frame_block {
+    struct pixel_run pixels;
+    bool direct; /* all its pixels come in its own slice, so it is read from the camera */
 };
 
 /* Others only read it. */
@@ -26,17 +35,25 @@ struct calibration {
     struct frame_reference reference; /* its values are NULL if there is none */
     bool normalize, given_flux;
     bool identity; /* x is the frame */
+    bool passes_p; /* x is p, so a caller that gives p as the place for x saves a pass */
     double flux_floor, min_flux, scale;
+    const struct crew *crew;
+    struct frame_block *blocks; /* by slice, and then by place */
+    size_t *first_block;        /* for each slice, and one more */
 
     /* Of the last frame. */
     float *p;
-    double flux;  /* without the floor; NAN where there is no need to sum the pixels */
-    float factor; /* scale/F */
+    double flux;      /* without the floor; NAN where there is no need to sum the pixels */
+    float factor;     /* scale/F */
+    size_t saturated; /* of the pixels that are kept */
+    struct block_tally *tallies; /* for each block */
 
     /* In slices. */
     const struct slicing *camera;
     struct slicing *groups, *output; /* of the frame in whole groups of pixels, and of x */
-    bool late;                       /* x is provisional, as `late_flux` says */
+    struct slicing *copied; /* the pixels that no direct block has, or NULL if there are none */
+    void *held;             /* room for those, unless the frame's source has its own */
+    bool late;              /* x is provisional, as `late_flux` says */
     struct late_flux late_flux;
     size_t first_output;    /* the slice before which nothing of x is final */
     double early_reference; /* its sum over the pixels that have come by then */
@@ -63,7 +80,7 @@ enum verdict calibration_run(struct calibration *calibration, struct pixel_sourc
                              enum route route);
 
 /*
- * Each slice in turn. Copies its pixels to source.raw, which is required, and stores its runs of
+ * Each slice in turn. Copies its pixels to source.raw, if that is given, and stores its runs of
  * `output` in x. False once something is not finite.
  */
 bool calibration_slice(struct calibration *calibration, struct pixel_source source, size_t slice,

@@ -148,19 +148,13 @@ static int take_thresholds(struct centroid *self, const struct part_setup *setup
 static int check_pattern(const struct centroid *self, const float *pattern, size_t size,
                          const char *key, size_t window, struct error *err)
 {
-    bool any = false, uniform = true;
+    bool any = false;
     for (size_t i = 0; i < size; i++) {
         if (pattern[i] < 0 && self->settings->method == METHOD_WEIGHTED)
             return fail_input(err, "%s: subaperture %zu has the negative weight %g; clip it to 0",
                               key, window, pattern[i]);
         any |= pattern[i] > 0;
-        uniform &= pattern[i] == pattern[0];
     }
-    if (any && uniform && self->settings->method == METHOD_CORRELATION)
-        return fail_input(err,
-                          "%s: subaperture %zu is %g everywhere, so there is nothing to match; "
-                          "give it an image of a spot or a scene, or leave it out of `valid`",
-                          key, window, pattern[0]);
     return any ? 0
                : fail_input(err,
                             "%s: subaperture %zu has no value above 0; give it an image of a "
@@ -247,6 +241,7 @@ static int make_spots(struct centroid *self, const struct part_setup *setup,
     self->spots = spots_create(&wanted, err);
     if (!self->spots)
         return -1;
+    self->stage.work_us = spots_work_us(self->spots);
     return slicing ? slice_slopes(self, items, slicing->slices, err) : 0;
 }
 
@@ -339,17 +334,10 @@ static void describe(const struct part *part, char *text, size_t size)
 
 /* A frame's way. */
 
-static void measure(struct centroid *self, const struct pass *pass, size_t slice)
-{
-    if (slice == 0)
-        spots_begin(self->spots);
-    spots_measure(self->spots, pass->input, slice, (struct share){0, 1});
-}
-
 static bool draft_slice(struct stage *stage, const struct pass *pass, size_t slice)
 {
     struct centroid *self = (struct centroid *)stage;
-    measure(self, pass, slice);
+    spots_measure(self->spots, pass->input, slice, &stage->crew);
     self->finite |= slice == 0;
     float *slopes = spots_slopes(self->spots);
     stage->part.values[OUTPUT_SLOPES] = pass->destination ? pass->destination : slopes;
@@ -367,7 +355,7 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
 {
     struct centroid *self = (struct centroid *)stage;
     if (!self->slicing) {
-        measure(self, pass, 0);
+        spots_measure(self->spots, pass->input, 0, &stage->crew);
         self->finite = true;
         stage->part.values[OUTPUT_SLOPES] = spots_slopes(self->spots);
     }

@@ -1,13 +1,14 @@
 #include "lib/stages/pixels.h"
 
 #include <math.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "kernels/sensor_math.h"
 
-/* The flux is summed in float32 within a block, 64 terms to a chain, and in float64 across them. */
-enum { BLOCK = 64 * GROUP };
+enum { BLOCK = FLUX_GROUPS * GROUP };
 
 static bool is_kept(const struct pixel_arrays *arrays, size_t pixel)
 {
@@ -73,10 +74,25 @@ static int take_weight(struct pixels *pixels, const struct pixel_arrays *arrays,
     return pixels_check_finite(arrays, "flat times mask", pixels->weight, err);
 }
 
+static void take_saturation(struct pixels *pixels, float saturation)
+{
+    for (enum element_type type = ELEMENT_U8; type < COUNT_OF(pixels->unsaturated); type++) {
+        float level = INFINITY;
+        if (element_is_integer(type)) {
+            /* A conversion to an integer type saturates. */
+            uint64_t largest;
+            elements_convert(&largest, type, &level, ELEMENT_F32, 1);
+            elements_convert(&level, ELEMENT_F32, &largest, type, 1);
+        }
+        pixels->unsaturated[type] = nextafterf(saturation != 0 ? saturation : level, -INFINITY);
+    }
+}
+
 int pixels_init(struct pixels *pixels, const struct pixel_arrays *arrays, struct error *err)
 {
     *pixels =
         (struct pixels){elementwise_for(cpu_isa_best()), arrays->count, .length = arrays->count};
+    take_saturation(pixels, arrays->saturation);
     if (arrays->count > UINT32_MAX)
         return fail_input(err, "a frame of %zu pixels is too large", arrays->count);
     if (pixels_check_finite(arrays, "mask", arrays->mask, err) < 0 ||
@@ -84,10 +100,9 @@ int pixels_init(struct pixels *pixels, const struct pixel_arrays *arrays, struct
         pixels_check_finite(arrays, "flat", arrays->flat, err) < 0 ||
         take_mask(pixels, arrays, err) < 0 || take_weight(pixels, arrays, err) < 0)
         return -1;
-    pixels->converted = padded_alloc(BLOCK);
     if (arrays->dark)
         pixels->dark = padded_copy(arrays->dark, arrays->count);
-    return pixels->converted && (pixels->dark || !arrays->dark) ? 0 : fail_memory(err);
+    return pixels->dark || !arrays->dark ? 0 : fail_memory(err);
 }
 
 void pixels_release(struct pixels *pixels)
@@ -97,7 +112,6 @@ void pixels_release(struct pixels *pixels)
     free(pixels->kept_bits);
     free(pixels->kept);
     free(pixels->group_starts);
-    free(pixels->converted);
 }
 
 bool pixels_keeps(const struct pixels *pixels, size_t pixel)
@@ -123,50 +137,64 @@ static bool kernels_read(enum element_type type, enum pixel_format *format)
     return *format != PIXEL_FLOAT32 || type == ELEMENT_F32;
 }
 
-void pixels_condition(const struct pixels *pixels, struct pixel_source source,
-                      struct pixel_run groups, float *p, double sums[GROUP])
+size_t pixels_next_block(size_t left)
 {
-    struct pixel_run part = pixels_part(pixels, groups);
-    /* The kernel stores whole lanes, so it may run over what an earlier slice has left. */
-    float beyond[GROUP];
-    memcpy(beyond, p + part.first + part.count, sizeof beyond);
-    size_t bytes = element_size(source.type), stored = part.first;
-    for (size_t first = groups.first, left = groups.count; left > 0;) {
-        size_t count = left < GROUP ? left : min_size(BLOCK, left / GROUP * GROUP);
-        struct pixel_block block = {
-            .pixels = (const char *)source.frame + first * bytes,
-            .raw = source.raw ? (char *)source.raw + first * bytes : NULL,
-            .groups = divide_up(count, GROUP),
-            .dark = pixels->dark ? pixels->dark + first : NULL,
-            .weight = pixels->weight ? pixels->weight + first : NULL,
-            .kept = pixels->kept_bits ? pixels->kept_bits + first / GROUP : NULL,
-            .pack = pixels->kept,
-        };
-        /* Rare types, and a last group that the frame does not fill, go through a buffer. */
-        if (!kernels_read(source.type, &block.format) || count < GROUP) {
-            if (block.raw)
-                block.pixels = memcpy(block.raw, block.pixels, count * bytes);
-            block.raw = NULL;
-            memset(pixels->converted, 0, GROUP * sizeof(float));
-            elements_convert(pixels->converted, ELEMENT_F32, block.pixels, source.type, count);
-            block.pixels = pixels->converted;
-            block.format = PIXEL_FLOAT32;
-        }
-        stored += pixels->kernels->condition(&block, p + stored, sums);
-        first += count;
-        left -= count;
+    return left < GROUP ? left : min_size(BLOCK, left / GROUP * GROUP);
+}
+
+void pixels_condition_block(const struct pixels *pixels, struct pixel_source source,
+                            struct pixel_run run, float *p, struct block_tally *tally)
+{
+    struct pixel_run part = pixels_part(pixels, run);
+    size_t bytes = element_size(source.type);
+    struct pixel_block block = {
+        .pixels = (const char *)source.frame + run.first * bytes,
+        .raw = source.raw ? (char *)source.raw + run.first * bytes : NULL,
+        .groups = divide_up(run.count, GROUP),
+        .dark = pixels->dark ? pixels->dark + run.first : NULL,
+        .weight = pixels->weight ? pixels->weight + run.first : NULL,
+        .kept = pixels->kept_bits ? pixels->kept_bits + run.first / GROUP : NULL,
+        .pack = pixels->kept,
+        .length = part.count,
+        .unsaturated = pixels->unsaturated[source.type],
+    };
+    /* Rare types, and a last group that the frame does not fill, go through a buffer. */
+    alignas(CACHE_LINE) float converted[BLOCK];
+    if (!kernels_read(source.type, &block.format) || run.count < GROUP) {
+        if (block.raw)
+            block.pixels = memcpy(block.raw, block.pixels, run.count * bytes);
+        block.raw = NULL;
+        memset(converted, 0, GROUP * sizeof(float));
+        elements_convert(converted, ELEMENT_F32, block.pixels, source.type, run.count);
+        block.pixels = converted;
+        block.format = PIXEL_FLOAT32;
     }
-    memcpy(p + part.first + part.count, beyond, sizeof beyond);
+    pixels->kernels->condition(&block, p + part.first, tally);
+}
+
+void pixels_add_block(double sums[GROUP], const float block[GROUP])
+{
+    for (size_t lane = 0; lane < GROUP; lane++)
+        sums[lane] += block[lane];
 }
 
 double pixels_total(const double sums[GROUP])
 {
     double totals[GROUP];
     memcpy(totals, sums, sizeof totals);
-    for (size_t half = GROUP / 2; half > 0; half /= 2)
-        for (size_t lane = 0; lane < half; lane++)
-            totals[lane] += totals[lane + half];
-    return totals[0];
+    return flux_total(totals);
+}
+
+double pixels_condition(const struct pixels *pixels, struct pixel_source source, float *p)
+{
+    double sums[GROUP] = {0};
+    for (struct pixel_run block = {0, 0}; block.first < pixels->count; block.first += block.count) {
+        struct block_tally tally;
+        block.count = pixels_next_block(pixels->count - block.first);
+        pixels_condition_block(pixels, source, block, p, &tally);
+        pixels_add_block(sums, tally.sums);
+    }
+    return flux_total(sums);
 }
 
 double pixels_select(const struct pixels *pixels, const float *image, const float *weight, float *p)
@@ -174,10 +202,7 @@ double pixels_select(const struct pixels *pixels, const float *image, const floa
     struct pixels selection = *pixels;
     selection.dark = NULL;
     selection.weight = (float *)weight;
-    double sums[GROUP] = {0};
-    pixels_condition(&selection, (struct pixel_source){image, ELEMENT_F32, NULL},
-                     (struct pixel_run){0, pixels->count}, p, sums);
-    return pixels_total(sums);
+    return pixels_condition(&selection, (struct pixel_source){image, ELEMENT_F32, NULL}, p);
 }
 
 const float *pixels_spread(const struct pixels *pixels, const float *p, float *image)

@@ -18,6 +18,7 @@ struct pixel_arrays {
     const float *dark, *flat, *mask; /* each may be NULL */
     bool pack;
     const char *name; /* begins the keys in messages */
+    float saturation; /* the level of a pixel that is full; 0 for an integer type's largest */
 };
 
 struct pixels {
@@ -27,7 +28,8 @@ struct pixels {
     uint32_t *kept_bits;    /* NULL if no pixel is dropped */
     uint32_t *kept;         /* the pixel of each element of p; NULL unless p is packed */
     uint32_t *group_starts; /* where each GROUP of pixels begins in p, and the end; the same */
-    float *converted;       /* one block */
+    /* For each type of frame, the highest value of a pixel that is not saturated. */
+    float unsaturated[ELEMENT_F16 + 1];
 };
 
 /* Unless `raw` is NULL it gets the pixels as they were read, whatever the camera writes meanwhile.
@@ -49,10 +51,16 @@ bool pixels_keeps(const struct pixels *pixels, size_t pixel);
 /* The part of p that comes from a run of whole groups. The frame's last group may be short. */
 struct pixel_run pixels_part(const struct pixels *pixels, struct pixel_run groups);
 
-/* Fills that part of the padded p, and adds it to `sums`. The rest of p stays as it is. */
-void pixels_condition(const struct pixels *pixels, struct pixel_source source,
-                      struct pixel_run groups, float *p, double sums[GROUP]);
+/* The pixels in the next block (kernels/sensor_math.h) of a run of groups that has `left` more. */
+size_t pixels_next_block(size_t left);
+/* Fills one block's part of the padded p. Threads may work on different blocks at once. */
+void pixels_condition_block(const struct pixels *pixels, struct pixel_source source,
+                            struct pixel_run block, float *p, struct block_tally *tally);
+/* Adds a block's sums to those of the frame. */
+void pixels_add_block(double sums[GROUP], const float block[GROUP]);
 double pixels_total(const double sums[GROUP]);
+/* Fills all of p, and returns its sum. */
+double pixels_condition(const struct pixels *pixels, struct pixel_source source, float *p);
 /* Lays out image·weight as p, and returns its sum. `weight` is padded, or NULL. */
 double pixels_select(const struct pixels *pixels, const float *image, const float *weight,
                      float *p);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "kernels/cpu/window_kernels.h"
 #include "kernels/sensor_math.h"
@@ -50,7 +51,7 @@ struct spots {
     float *slopes, *fluxes;
     struct desk *desks;
     size_t desk_count;
-    uint64_t frame;
+    alignas(CACHE_LINE) uint64_t frame; /* apart, so that the rest stays in every thread's cache */
 };
 
 size_t spots_x_place(const struct spots *spots, size_t spot)
@@ -268,7 +269,7 @@ static bool lay_out_patterns(struct spots *spots, const struct spot *items)
     return true;
 }
 
-size_t spots_most_shares(const struct spots *spots, size_t slice)
+static size_t most_shares(const struct spots *spots, size_t slice)
 {
     return min_size(spots->first_batch[slice + 1] - spots->first_batch[slice], SHARES_MAX);
 }
@@ -278,7 +279,7 @@ static bool set_up_desks(struct spots *spots, size_t slices)
     size_t scratch = padded_stride(window_scratch(&spots->form, spots->kernels->lanes));
     size_t room = padded_stride(spots->form.stride / spots->form.width) + GROUP;
     for (size_t slice = 0; slice < slices; slice++) {
-        while (spots->desk_count < spots_most_shares(spots, slice)) {
+        while (spots->desk_count < most_shares(spots, slice)) {
             float *start = padded_alloc(scratch + 4 * room);
             if (!start)
                 return false;
@@ -330,12 +331,21 @@ void spots_set_reference(struct spots *spots, const float *reference)
     }
 }
 
-/* Measuring. */
-
-void spots_begin(struct spots *spots)
+double spots_work_us(const struct spots *spots)
 {
-    spots->frame++;
+    const struct window_form *form = &spots->form;
+    double pixel_ns = windows_are_gathered(form) ? 0.3 : 0.15, window_ns = 4;
+    if (form->brightest)
+        pixel_ns += 0.2 + 0.015 * (double)form->brightest;
+    if (form->correlates) {
+        pixel_ns += 0.4 + 0.025 * (double)search_shifts(form->search);
+        window_ns += 60;
+    }
+    return (double)spots->count * (window_ns + pixel_ns * (double)(form->width * form->height)) /
+           NS_PER_US;
 }
+
+/* Measuring. */
 
 static void store_slopes(const struct spots *spots, const struct batch *batch, struct desk *desk)
 {
@@ -355,26 +365,41 @@ static void store_slopes(const struct spots *spots, const struct batch *batch, s
     desk->lit += lit;
 }
 
+struct measuring {
+    const struct spots *spots;
+    const float *image;
+    const struct batch *first, *end;
+    uint64_t frame;
+};
+
 /* A share has the batches whose first member is among its part of the slice's members. */
-void spots_measure(struct spots *spots, const float *image, size_t slice, struct share share)
+static void measure_share(void *argument, struct share share)
 {
-    const struct batch *batch = spots->batches + spots->first_batch[slice];
-    const struct batch *end = spots->batches + spots->first_batch[slice + 1];
-    if (batch == end)
-        return;
+    const struct measuring work = *(const struct measuring *)argument;
+    const struct spots *spots = work.spots;
+    const struct batch *batch = work.first, *end = work.end;
     size_t base = batch->first, members = end[-1].first + end[-1].windows.count - base;
     size_t first = base + share_first(share, members), beyond = base + share_end(share, members);
     window_kernel *kernel = windows_are_gathered(&spots->form) ? spots->kernels->measure_group
                                                                : spots->kernels->measure_strip;
     struct desk *desk = &spots->desks[share.index];
-    if (desk->frame != spots->frame)
-        *desk = (struct desk){desk->scratch, desk->results, .frame = spots->frame};
+    if (desk->frame != work.frame)
+        *desk = (struct desk){desk->scratch, desk->results, .frame = work.frame};
     while (batch < end && batch->first < first)
         batch++;
     for (; batch < end && batch->first < beyond; batch++) {
-        kernel(&spots->form, &batch->windows, image, desk->scratch, &desk->results);
+        kernel(&spots->form, &batch->windows, work.image, desk->scratch, &desk->results);
         store_slopes(spots, batch, desk);
     }
+}
+
+void spots_measure(struct spots *spots, const float *image, size_t slice, const struct crew *crew)
+{
+    spots->frame += slice == 0;
+    struct measuring work = {spots, image, spots->batches + spots->first_batch[slice],
+                             spots->batches + spots->first_batch[slice + 1], spots->frame};
+    if (work.first < work.end)
+        crew_run(crew, most_shares(spots, slice), measure_share, &work);
 }
 
 float *spots_slopes(const struct spots *spots)

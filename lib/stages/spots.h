@@ -2,15 +2,14 @@
  * The arithmetic of Shack-Hartmann slopes: where the spot in each window lies, in pixels from the
  * window's true centre, less the reference. A window with no light gives 0.
  *
- * Create and free it on a control thread. The rest is real-time safe, for one thread at a time
- * unless it says more.
+ * Create and free it on a control thread. The rest is real-time safe, for one thread at a time.
  */
 #ifndef LIB_STAGES_SPOTS_H
 #define LIB_STAGES_SPOTS_H
 
 #include <stdint.h>
 
-#include "base/share.h"
+#include "lib/device/crew.h"
 #include "lib/stages/windows.h"
 
 enum spot_method { METHOD_GRAVITY, METHOD_WEIGHTED, METHOD_CORRELATION };
@@ -55,16 +54,14 @@ size_t spots_y_place(const struct spots *spots, size_t spot);
 /* A finite value for each slope. */
 void spots_set_reference(struct spots *spots, const float *reference);
 
-/* How many threads the spots of one slice can keep busy. It is at most SHARES_MAX. */
-size_t spots_most_shares(const struct spots *spots, size_t slice);
+/* A guess at a frame's time on one core of a current server. */
+double spots_work_us(const struct spots *spots);
 
-/* Begins a frame. */
-void spots_begin(struct spots *spots);
 /*
- * Measures a share of the spots of one slice, in a padded image. Several threads may each take
- * another share at once. A slope's bits depend on neither the slices nor the shares.
+ * Measures the spots of one slice, in a padded image; slice 0 begins a frame. `crew` may be NULL. A
+ * slope's bits depend on neither the slices nor the crew.
  */
-void spots_measure(struct spots *spots, const float *image, size_t slice, struct share share);
+void spots_measure(struct spots *spots, const float *image, size_t slice, const struct crew *crew);
 /* Padded. Those of the slices that have been measured are final. */
 float *spots_slopes(const struct spots *spots);
 /* After the last slice. */

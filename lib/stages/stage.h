@@ -6,6 +6,7 @@
 #ifndef LIB_STAGES_STAGE_H
 #define LIB_STAGES_STAGE_H
 
+#include "lib/device/crew.h"
 #include "lib/part/part.h"
 
 /* One frame on its way through the stages. */
@@ -31,6 +32,9 @@ struct stage {
     struct part part;
     /* If the stage judges the light: what recent frames showed. A dark loop refuses to close. */
     const struct light *light;
+    /* For a sensor's stage. `create` guesses a frame's time on one core, which decides the crew. */
+    double work_us;
+    struct crew crew;
 };
 
 /* These run on the loop's thread, and none allocates, logs or locks. Only `draft` is required. */

@@ -227,6 +227,43 @@ static void only_kept_pixels_must_be_finite(void **state)
     }
 }
 
+static void count_saturated(const void *argument, float *count)
+{
+    const struct problem *problem = argument;
+    struct calibration *calibration = create(problem);
+    float x[PIXELS];
+    for (int frame = 0; frame < 2; frame++)
+        calibration_run(calibration, (struct pixel_source){problem->frame, problem->type, NULL}, x,
+                        INTO_CACHE);
+    *count = (float)calibration->saturated;
+    calibration_free(calibration);
+}
+
+static void the_kept_pixels_that_are_full_are_counted(void **state)
+{
+    (void)state;
+    static const struct {
+        enum element_type type;
+        float setting, level, expected;
+    } cases[] = {{ELEMENT_U8, 0, 255, 26},      {ELEMENT_I16, 0, 32767, 26},
+                 {ELEMENT_U16, 0, 65535, 26},   {ELEMENT_I8, 0, 127, 26},
+                 {ELEMENT_U16, 4095, 4095, 26}, {ELEMENT_U16, 0, 4095, 0},
+                 {ELEMENT_F32, 1000, 1000, 26}, {ELEMENT_F32, 0, 1e30F, 0}};
+    float mask[PIXELS], values[PIXELS], frame[PIXELS], count;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        for (size_t at = 0; at < PIXELS; at++) {
+            mask[at] = at % 3 != 2;
+            values[at] = cases[i].level - (float)(at % 2);
+        }
+        elements_convert(frame, cases[i].type, values, ELEMENT_F32, PIXELS);
+        struct calibration_setup setup = {PIXELS, .mask = mask, .pack = i % 2,
+                                          .saturation = cases[i].setting};
+        compute_on_each_isa(count_saturated, &(struct problem){plain, setup, cases[i].type, frame},
+                            &count, 1);
+        assert_true(count == cases[i].expected);
+    }
+}
+
 static enum verdict judge(struct calibrate_settings settings, float level, float flux)
 {
     float frame[4] = {level, level, level, level}, x[4];
@@ -277,6 +314,7 @@ int main(void)
         cmocka_unit_test(the_flux_of_a_large_frame_is_accurate),
         cmocka_unit_test(the_raw_pixels_are_those_used_while_the_camera_writes),
         cmocka_unit_test(only_kept_pixels_must_be_finite),
+        cmocka_unit_test(the_kept_pixels_that_are_full_are_counted),
         cmocka_unit_test(dark_frames_are_rejected),
         cmocka_unit_test(bad_arrays_are_named),
     };

@@ -431,6 +431,12 @@ static void a_uniform_window_has_no_shift(void **state)
             slopes);
         assert_true(slopes[1] == 0 && slopes[3] == 0);
     }
+    /* Nor has a window whose template is uniform. */
+    save_floats("shapes.fits", shape_3d(7, 7, 2), image);
+    memcpy(image + 49, pattern, 49 * sizeof *image);
+    run(&(struct problem){"grid = [1, 2]; size = 7;" CORRELATION, shape_2d(7, 14), .image = image},
+        slopes);
+    assert_true(slopes[1] == 0 && slopes[3] == 0);
 }
 
 static void windows_may_overlap_and_come_in_any_order(void **state)
@@ -507,13 +513,11 @@ static void mistakes_are_refused_with_their_cause(void **state)
         {"grid = 2; method = \"weighted\";", "needs centroid.weights"},
         {"grid = 2; method = \"correlation\"; template = \"pair.fits\";", "one image of [4, 4]"},
         {"grid = 2; method = \"correlation\"; template = \"zeros.fits\";", "no value above 0"},
-        {"grid = 2; method = \"correlation\"; template = \"even.fits\";", "is 3 everywhere"},
         {"grid = 2; method = \"weighted\"; weights = \"minus.fits\";", "negative weight"},
     };
     save_floats("pair.fits", shape_2d(2, 2), (const float[]){0, 0, 8, 0});
     save_floats("negative.fits", shape_2d(2, 1), (const float[]){-1, 0});
     save_floats("zeros.fits", shape_2d(4, 4), (const float[16]){0});
-    save_floats("even.fits", shape_2d(4, 4), random_floats(16, 3, 3, 1));
     save_floats("minus.fits", shape_2d(4, 4), (const float[16]){1, -1});
     struct shape frame = shape_2d(16, 16);
     for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -205,8 +205,7 @@ static void tiny_multiplies_stay_on_the_loops_thread(void **state)
 static void plan_within(struct division *division, size_t place, const struct loop_demand *loop,
                         struct band_plan *taken)
 {
-    struct device_pool *pool =
-        device_pool_plan_within(division, place, loop->requests, loop->request_count, &err);
+    struct device_pool *pool = device_pool_plan_within(division, place, loop, &err);
     assert_ok(pool, err);
     size_t threads = 1;
     for (size_t s = 0; s < loop->request_count; s++) {

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/cpu/elementwise.h"
+#include "lib/device/pool.h"
 #include "lib/stages/spots.h"
 #include "lib/util/random.h"
 #include "tests/support/each_isa.h"
@@ -10,6 +11,8 @@
 #include "tests/support/window_model.h"
 
 enum { SPOTS_MAX = 48, SIDE_MAX = 14, AREA_MAX = SIDE_MAX * SIDE_MAX };
+
+static struct crew loop_crew;
 
 struct problem {
     struct spots_setup setup;
@@ -78,12 +81,9 @@ static void measure(const void *argument, float *values)
     struct spots *spots = spots_create(&problem->setup, NULL);
     spots_set_reference(spots, problem->reference);
     for (size_t frame = 0; frame < 2; frame++) {
-        spots_begin(spots);
-        for (size_t slice = 0; slice < problem->setup.slices; slice++) {
-            size_t shares = min_size(frame ? problem->shares : 7, spots_most_shares(spots, slice));
-            for (size_t i = shares; i-- > 0;)
-                spots_measure(spots, problem->image, slice, (struct share){i, shares});
-        }
+        struct crew crew = {loop_crew.group, frame ? problem->shares : loop_crew.size};
+        for (size_t slice = 0; slice < problem->setup.slices; slice++)
+            spots_measure(spots, problem->image, slice, &crew);
     }
     struct spots_result result = spots_finish(spots);
     assert_false(result.overflow);
@@ -118,6 +118,13 @@ static void model(const struct problem *problem, float *values)
 static void every_method_gives_the_bits_of_the_contract(void **state)
 {
     (void)state;
+    static const struct device_id cpus[5] = {{.kind = DEVICE_CPU}};
+    static const struct loop_demand demand = {.sensor_count = 1,
+                                              .sensors = {{"input", 1, 1, cpus, COUNT_OF(cpus)}}};
+    struct error err, warning;
+    struct device_pool *pool = device_pool_plan_alone(&demand, &err);
+    assert_ok(pool && device_pool_open(pool, NULL, &warning, &err) == 0, err);
+    loop_crew = device_pool_crew(pool, demand.sensors);
     struct random random = {1};
     struct problem *problem = must_alloc(1, sizeof *problem);
     for (size_t trial = 0; trial < 240; trial++) {
@@ -130,6 +137,7 @@ static void every_method_gives_the_bits_of_the_contract(void **state)
         free(problem->image);
     }
     free(problem);
+    device_pool_close(pool);
 }
 
 int main(void)

@@ -64,10 +64,9 @@ static int survey(struct bench *bench, struct error *err)
     bench->pool = jobs_plan(generation, err);
     if (!bench->pool)
         return -1;
-    size_t threads = 1;
+    size_t threads = device_pool_threads(bench->pool);
     for (size_t m = 0; m < bench->multiplies; m++) {
         const struct split_plan *split = device_pool_plan_of(bench->pool, m);
-        threads += split_plan_band_threads(split);
         for (size_t i = 0; i < split->band_count; i++)
             note_device(bench, split->bands[i].owner);
     }

@@ -31,11 +31,8 @@ struct together {
 static int count_threads(struct division *division, size_t loop, const struct loop_demand *demand,
                          size_t *threads, struct error *err)
 {
-    struct device_pool *pool =
-        device_pool_plan_within(division, loop, demand->requests, demand->request_count, err);
-    *threads = 1;
-    for (size_t m = 0; pool && m < demand->request_count; m++)
-        *threads += split_plan_band_threads(device_pool_plan_of(pool, m));
+    struct device_pool *pool = device_pool_plan_within(division, loop, demand, err);
+    *threads = pool ? device_pool_threads(pool) : 0;
     device_pool_close(pool);
     return pool ? 0 : -1;
 }
