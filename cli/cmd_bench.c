@@ -8,45 +8,17 @@
 #include "lib/device/division.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/json.h"
-#include "shm/shape.h"
 #include "shm/slice_map.h"
+#include "tools/bench/presets.h"
 #include "tools/bench/together.h"
 
 struct options {
-    const char *config, *devices, *engine, *key_file, *record;
+    const char *config, *devices, *engine, *key_file, *record, *save;
     int precision, wait; /* the place in the flag's list, or -1 */
     long frames, actuators, slices, cameras;
     double rate;
-    bool calibrate, alone, together, json;
+    bool calibrate, to_modes, alone, together, json;
 };
-
-static const struct bench_request presets[] = {
-    {.name = "tiny", .inputs = 608, .outputs = 349},
-    {.name = "small", .inputs = 2480, .outputs = 1377},
-    {.name = "medium", .inputs = 14400, .outputs = 1200},
-    {.name = "large", .inputs = 19078, .outputs = 4092},
-    {.name = "huge", .inputs = 60000, .outputs = 8000},
-    {.name = "chain", .inputs = 14400, .outputs = 1200, .actuators = 2500, .calibrate = true},
-};
-
-static int find_size(const char *name, struct bench_request *request, struct error *err)
-{
-    for (size_t i = 0; i < COUNT_OF(presets); i++) {
-        if (strcasecmp(name, presets[i].name) == 0) {
-            *request = presets[i];
-            return 0;
-        }
-    }
-    struct shape shape;
-    if (shape_parse(name, &shape, NULL) < 0 || shape.axes != 2)
-        return fail_input(err,
-                          "'%s' is neither a preset nor a size such as 14400x1200; see 'aortc "
-                          "bench --help'",
-                          name);
-    *request =
-        (struct bench_request){.name = name, .inputs = shape.size[0], .outputs = shape.size[1]};
-    return 0;
-}
 
 /* The bit set that each word of --precision and of --wait stands for. */
 static const unsigned precision_sets[] = {1, 2, 3};
@@ -59,12 +31,15 @@ static int make_request(const struct options *options, const char *name,
 {
     const char *config = options->together && strchr(name, '/') ? name : options->config;
     *request = (struct bench_request){.name = config, .config = config};
-    if (!config && find_size(name, request, err) < 0)
+    if (!config && preset_find(name, request, err) < 0)
         return -1;
+    if (request->instrument && (options->calibrate || options->actuators || options->cameras))
+        return fail_input(err, "%s has its own sensors and mirror; leave out --calibrate, --actuators and --cameras", name);
     request->calibrate |= options->calibrate;
     request->actuators = options->actuators ? (size_t)options->actuators : request->actuators;
+    request->actuators = options->to_modes ? 0 : request->actuators;
     request->slices = options->slices > 1 ? (size_t)options->slices : 0;
-    request->cameras = options->cameras > 1 ? (size_t)options->cameras : 0;
+    request->cameras = options->cameras > 1 ? (size_t)options->cameras : request->cameras;
     if (request->cameras > request->inputs)
         return fail_input(err, "%s has too few inputs for %zu cameras", name, request->cameras);
     request->devices = options->devices;
@@ -74,7 +49,8 @@ static int make_request(const struct options *options, const char *name,
     request->precisions = options->precision < 0 ? 0 : precision_sets[options->precision];
     request->waits = wait_sets[options->wait];
     request->frames = (size_t)options->frames;
-    request->rate = options->rate;
+    request->rate = options->rate > 0 ? options->rate : request->rate;
+    request->save = options->save;
     request->alone = options->alone;
     return 0;
 }
@@ -142,13 +118,17 @@ static int run(const struct invocation *call, struct error *err)
 {
     const struct options *options = call->options;
     if (options->config &&
-        (call->count > 0 || options->calibrate || options->actuators || options->cameras))
+        (call->count > 0 || options->calibrate || options->actuators || options->cameras || options->to_modes))
         return fail_input(err,
                           "--config takes the sizes and the stages from the file; give no others");
-    struct bench_request request;
+    struct bench_request request = {0};
     for (int i = 0; i < call->count; i++)
         if (make_request(options, call->operands[i], &request, err) < 0)
             return -1;
+    if (options->save)
+        return call->count == 1 && !request.config
+                   ? bench_save(&request, err)
+                   : fail_input(err, "--save takes one preset or size");
     card_ask_for_queues();
     interrupt_catch();
     json_t *reports = json_array();
@@ -178,6 +158,7 @@ static const struct flag flags[] = {
      .help = "uint16 frames with dark, mask, normalisation and reference"},
     {"actuators", FLAG_INTEGER, FIELD(actuators), "N",
      "add a controller and a mirror of N actuators", 1, .max = 1e7},
+    {"to-modes", FLAG_SWITCH, FIELD(to_modes), .help = "leave out a preset's controller and mirror"},
     {"cameras", FLAG_INTEGER, FIELD(cameras), "N", "share the inputs among N sensors", 1,
      .max = SENSORS_MAX},
     {"slices", FLAG_INTEGER, FIELD(slices), "N",
@@ -187,10 +168,11 @@ static const struct flag flags[] = {
     {"frames", FLAG_INTEGER, FIELD(frames), "N", "for each trial [10000, or 5 s of them]", 10,
      .max = 1e8},
     {"rate", FLAG_REAL, FIELD(rate), "HZ",
-     "of the frames [4000, halved until the slowest trial keeps up]", 0.1, .max = 1e6},
+     "of the frames [an instrument's; or 4000, halved until the slowest trial keeps up]", 0.1, .max = 1e6},
     {"alone", FLAG_SWITCH, FIELD(alone), .help = "leave out the baseline and the floor"},
     {"together", FLAG_SWITCH, FIELD(together),
      .help = "also run all as loops of one daemon, at --rate or 2000 Hz"},
+    {"save", FLAG_TEXT, FIELD(save), "FOLDER", .help = "only write the settings, arrays and frames to this new folder"},
     {"json", FLAG_SWITCH, FIELD(json), .help = "print a list of results as JSON"},
     {0},
 };
@@ -204,8 +186,9 @@ const struct command cmd_bench = {
                "OpenBLAS on the same cores) and the floor that the hardware sets.\n\n"
                "SIZE is INPUTSxOUTPUTS, or a preset: tiny (608x349), small (2480x1377), medium\n"
                "(14400x1200, the default), large (19078x4092), huge (60000x8000), or chain (14400\n"
-               "uint16 pixels, 1200 modes, control and 2500 actuators). With --together, a SIZE\n"
-               "with a '/' is a settings file.",
+               "uint16 pixels, 1200 modes, control and 2500 actuators). These presets are whole\n"
+               "instruments at their own rates: planet-sh, planet-pyramid, planet-predictor, solar,\n"
+               "lasers-8m and lasers-elt. With --together, a SIZE with a '/' is a settings file.",
     .example = "aortc bench small medium --precision both --frames 50000",
     .max_operands = INT_MAX,
     .flags = flags,

@@ -2,13 +2,16 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "lib/device/cuda.h"
 #include "lib/device/remote_device.h"
+#include "lib/util/tree.h"
 #include "tools/bench/bench_settings.h"
 #include "tools/bench/floor.h"
+#include "tools/bench/player.h"
 #include "tools/bench/trial.h"
 
 struct bench {
@@ -74,6 +77,7 @@ static int survey(struct bench *bench, struct error *err)
     if (bench->card >= 0 && cuda_card(bench->card, &card, err) < 0)
         return -1;
     bench->assignment = cpu_assignment_make(threads, &generation->settings->realtime.cpus);
+    cpu_assignment_add_copiers(&bench->assignment, player_copiers_wanted(&bench->workload));
     if (bench->card >= 0)
         snprintf(result->card, sizeof result->card, "%s", card.model);
     name_processor(result->processor, sizeof result->processor);
@@ -204,4 +208,18 @@ int bench_run(const struct bench_request *request, struct bench_result *result, 
                                &bench.assignment, bench.pace.period_ns, &result->floor, err);
     device_pool_close(bench.pool);
     return status;
+}
+
+int bench_save(const struct bench_request *request, struct error *err)
+{
+    if (mkdir(request->save, 0777) < 0)
+        return fail_errno(err, ERROR_INPUT, "cannot make the new folder %s", request->save);
+    struct workload workload = {0};
+    int result = workload_open(&workload, request, err);
+    if (result == 0)
+        result = workload_save(&workload, request->save, err);
+    workload_close(&workload);
+    if (result < 0)
+        tree_remove(request->save);
+    return result;
 }

@@ -7,4 +7,7 @@
 
 int bench_run(const struct bench_request *request, struct bench_result *result, struct error *err);
 
+/* Makes the new folder request->save, with the made-up loop's files, and measures nothing. */
+int bench_save(const struct bench_request *request, struct error *err);
+
 #endif

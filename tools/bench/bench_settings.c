@@ -8,7 +8,8 @@
 #include "lib/io/array.h"
 #include "lib/pipeline/arrays.h"
 #include "lib/stages/calibrate.h"
-#include "lib/util/random.h"
+#include "lib/stages/centroid.h"
+#include "tools/bench/presets.h"
 
 struct making {
     struct settings *settings;
@@ -19,11 +20,10 @@ struct making {
 int bench_settings_make_folder(const struct bench_request *request, char folder[PATH_MAX],
                                struct error *err)
 {
-    double needed = 4.0 * (double)request->outputs * (double)(request->inputs + request->actuators);
     struct statvfs room;
     const char *parent = getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
     if (statvfs("/dev/shm", &room) == 0 &&
-        (double)room.f_bavail * (double)room.f_frsize > needed + 32e6)
+        (double)room.f_bavail * (double)room.f_frsize > preset_bytes(request) + 128e6)
         parent = "/dev/shm";
     snprintf(folder, PATH_MAX, "%s/aortc-bench-XXXXXX", parent);
     if (mkdtemp(folder))
@@ -56,76 +56,6 @@ static int set_in(const struct making *making, const void *group_values, const c
                   const char *value)
 {
     return set(making, key_in(making, group_values, option).text, value);
-}
-
-/* Saves `array` in the folder, frees it, and makes it the value of `key`. */
-static int set_array(const struct making *making, const char *key, struct array *array)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s.fits", making->folder, key);
-    int result = array_save(array, path, NULL, making->err);
-    array_free(array);
-    return result < 0 ? -1 : set(making, key, path);
-}
-
-/* Uniform within `spread` of `middle`. */
-static int set_random(const struct making *making, const char *key, struct shape shape,
-                      float middle, float spread)
-{
-    struct array array;
-    if (array_create(&array, shape, ELEMENT_F32, making->err) < 0)
-        return -1;
-    struct random random = {strlen(key)};
-    random_fill(&random, array.f32, array.count);
-    for (size_t i = 0; i < array.count; i++)
-        array.f32[i] = middle + spread * array.f32[i];
-    return set_array(making, key, &array);
-}
-
-/* The mask drops few pixels, so that a smaller matrix does not hide what calibration costs. */
-static int add_calibration(const struct making *making, size_t sensor, size_t pixels)
-{
-    const void *group = settings_of_part(making->settings, "calibrate", sensor);
-    struct array mask;
-    if (array_create(&mask, shape_1d(pixels), ELEMENT_F32, making->err) < 0)
-        return -1;
-    for (size_t i = 0; i < pixels; i++)
-        mask.f32[i] = i % 100 != 99;
-    float even = 1 / (float)pixels;
-    if (set_array(making, key_in(making, group, "mask").text, &mask) < 0 ||
-        set_random(making, key_in(making, group, "dark").text, shape_1d(pixels), 100, 10) < 0 ||
-        set_random(making, key_in(making, group, "reference").text, shape_1d(pixels), even,
-                   even / 4) < 0)
-        return -1;
-    return set_in(making, group, "normalize", "true");
-}
-
-static int add_mirror(const struct making *making, size_t modes, size_t actuators)
-{
-    if (set_random(making, "project.modes", shape_2d(actuators, modes), 0, 1) < 0 ||
-        set(making, "project.layout", "slice-per-input") < 0 ||
-        set(making, "project.min", "-1000") < 0 || set(making, "project.max", "1000") < 0 ||
-        set(making, "control.gain", "0.3") < 0 || set(making, "control.leak", "0.1") < 0)
-        return -1;
-    return set(making, "control.limit", "100");
-}
-
-static int make_up(const struct making *making, const struct bench_request *request,
-                   struct stream_format *cameras)
-{
-    size_t count = making->settings->sensor_count;
-    for (size_t i = 0; i < count; i++) {
-        size_t pixels = (i + 1) * request->inputs / count - i * request->inputs / count;
-        cameras[i].type = request->calibrate ? ELEMENT_U16 : ELEMENT_F32;
-        cameras[i].shape = shape_1d(pixels);
-        if (request->calibrate && add_calibration(making, i, pixels) < 0)
-            return -1;
-    }
-    struct shape matrix = shape_2d(request->inputs, request->outputs);
-    if (set_random(making, "reconstruct.matrix", matrix, 0, 1) < 0 ||
-        set(making, "reconstruct.layout", "slice-per-output") < 0)
-        return -1;
-    return request->actuators ? add_mirror(making, request->outputs, request->actuators) : 0;
 }
 
 /* A followed stream stays a stream, since the loop samples some of them on every frame. */
@@ -193,6 +123,21 @@ static int set_multiplies(const struct making *making, const struct bench_reques
     return 0;
 }
 
+/* With --devices of CPU threads alone, no sensor is left to go to a card. */
+static int place_sensor(const struct making *making, const struct bench_request *request,
+                        size_t sensor)
+{
+    const struct centroid_settings *centroid =
+        settings_of_part(making->settings, "centroid", sensor);
+    if (!centroid->present)
+        return 0;
+    char output[32];
+    snprintf(output, sizeof output, "bench_slopes%zu", sensor);
+    if (request->instrument && set_in(making, centroid, "output", output) < 0)
+        return -1;
+    return 0;
+}
+
 int bench_settings_slice(struct settings *settings, size_t slices, struct error *err)
 {
     char value[24] = "none";
@@ -225,7 +170,7 @@ static int make_private(const struct making *making, const struct bench_request 
 {
     struct settings *settings = making->settings;
     for (size_t sensor = 0; sensor < settings->sensor_count; sensor++)
-        if (make_camera_private(making, sensor) < 0)
+        if (make_camera_private(making, sensor) < 0 || place_sensor(making, request, sensor) < 0)
             return -1;
     settings->record.present = false;
     if (settings_set_text(&settings->name, WORKLOAD_LOOP, making->err) < 0 ||
@@ -247,28 +192,26 @@ static int make_private(const struct making *making, const struct bench_request 
     return settings_check(settings, making->err);
 }
 
-static struct settings *new_settings(size_t cameras, struct error *err)
+static struct settings *make_up(const struct bench_request *request, const char *folder,
+                                struct team *team, struct stream_format *cameras, struct error *err)
 {
-    char names[SENSORS_MAX][UNIT_NAME_SIZE];
-    const char *sensors[SENSORS_MAX + 1] = {0}, *mirrors = NULL;
-    for (size_t i = 0; i < cameras; i++) {
-        snprintf(names[i], sizeof names[i], "s%u", (unsigned)i + 1);
-        sensors[i] = names[i];
-    }
-    return settings_new_named(WORKLOAD_LOOP, sensors, &mirrors, err);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" PRESET_FILE, folder);
+    return preset_write(request, folder, team, cameras, err) == 0 ? settings_load(path, err) : NULL;
 }
 
 struct settings *bench_settings_create(const struct bench_request *request, const char *folder,
-                                       struct stream_format cameras[SENSORS_MAX], struct error *err)
+                                       struct team *team, struct stream_format cameras[SENSORS_MAX],
+                                       struct error *err)
 {
-    struct making making = {request->config ? settings_load(request->config, err)
-                                            : new_settings(request->cameras, err),
-                            folder, err};
+    struct making making = {
+        request->config ? settings_load(request->config, err)
+                        : make_up(request, request->save ? request->save : folder, team, cameras, err),
+        folder, err};
     if (!making.settings)
         return NULL;
-    int result = request->config ? borrow(&making, request->config, cameras)
-                                 : make_up(&making, request, cameras);
-    if (result == 0 && make_private(&making, request) == 0)
+    if ((!request->config || borrow(&making, request->config, cameras) == 0) &&
+        make_private(&making, request) == 0)
         return making.settings;
     settings_free(making.settings);
     return NULL;

@@ -50,6 +50,20 @@ struct cpu_assignment cpu_assignment_make(size_t loop_threads, const struct cpu_
     return assignment;
 }
 
+/* One processor stays free for the daemon's other threads. */
+void cpu_assignment_add_copiers(struct cpu_assignment *assignment, size_t wanted)
+{
+    if (assignment->crowded)
+        return;
+    cpu_set_t free_cpus = assignment->allowed;
+    CPU_CLR(assignment->writer, &free_cpus);
+    CPU_CLR(assignment->reader, &free_cpus);
+    for (size_t i = 0; i < assignment->loop.count; i++)
+        CPU_CLR(assignment->loop.items[i], &free_cpus);
+    for (; wanted > 0 && CPU_COUNT(&free_cpus) > 1; wanted--)
+        assignment->copiers.items[assignment->copiers.count++] = take_highest(&free_cpus);
+}
+
 void cpu_assignment_pin(const struct cpu_assignment *assignment, int cpu)
 {
     if (assignment->crowded)

@@ -13,6 +13,7 @@ struct cpu_assignment {
     bool crowded;
     int writer, reader;
     struct cpu_list loop;
+    struct cpu_list copiers; /* of the threads that help the writer with large frames */
 };
 
 /*
@@ -22,6 +23,9 @@ struct cpu_assignment cpu_assignment_make(size_t loop_threads, const struct cpu_
 /* The same for loops that run at once. Each assignment's `loop` starts as what is configured. */
 void cpu_assignment_make_all(const size_t *loop_threads, struct cpu_assignment *assignments,
                              size_t count);
+
+/* Gives the writer up to `wanted` of the processors that are left, for a loop that runs alone. */
+void cpu_assignment_add_copiers(struct cpu_assignment *assignment, size_t wanted);
 
 /* Moves the calling thread to `cpu`, unless processors are too few. */
 void cpu_assignment_pin(const struct cpu_assignment *assignment, int cpu);

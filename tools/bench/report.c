@@ -41,6 +41,11 @@ int bench_verdict(const struct bench_result *result, struct error *err)
         double bound = trial->precision == PRECISION_INT16 ? 1e-2 : 1e-4;
         if (isnan(trial->error))
             return fail_runtime(err, "%s: no output could be checked; lower --rate", result->name);
+        if (trial->slope_error > 1e-4)
+            return fail_runtime(err, "%s: the slopes are wrong by %.1e", result->name,
+                                trial->slope_error);
+        if (!trial->baseline && result->frames > 0 && trial->missed == result->frames)
+            return fail_runtime(err, "%s: the loop missed every frame; lower --rate", result->name);
         if (trial->error > bound)
             return fail_runtime(err, "%s: the outputs of %s in %s are wrong by %.1e", result->name,
                                 trial->engine, precision_name(trial->precision), trial->error);
@@ -69,6 +74,8 @@ static void print_trial(const struct bench_result *result, const struct bench_tr
         fprintf(out, "  beside %zu other loop%s", trial->other_loops,
                 trial->other_loops > 1 ? "s" : "");
     fputc('\n', out);
+    if (trial->played_rate < 0.98 * result->rate)
+        fprintf(out, "  the writer reached only %.0f Hz\n", trial->played_rate);
     if (trial->recorded + trial->dropped > 0)
         fprintf(out, "  recorded %llu, dropped %llu\n", (unsigned long long)trial->recorded,
                 (unsigned long long)trial->dropped);
@@ -110,13 +117,16 @@ void bench_print(const struct bench_result *result, FILE *out)
     fprintf(out, "%-13s %-8s %-7s %-9s %8s %7s %7s %8s %6s %7s %5s %8s\n", "devices", "engine",
             "matrix", "wait", "p50 µs", "p99", "p99.9", "max", "missed", "error", "cores",
             "speed-up");
-    double start = 0, peak = 0;
+    double start = 0, peak = 0, slope_error = NAN;
     for (const struct bench_trial *trial = result->trials;
          trial < result->trials + result->trial_count; trial++) {
         print_trial(result, trial, out);
+        slope_error = fmax(slope_error, trial->slope_error);
         start = fmax(start, trial->baseline ? 0 : trial->start_s);
         peak = fmax(peak, trial->baseline || trial->other_loops ? 0 : trial->peak_bytes);
     }
+    if (!isnan(slope_error))
+        fprintf(out, "Slopes: within %.1e of float64\n", slope_error);
     if (!isnan(result->floor.wake_up))
         print_floor(result, out);
     fprintf(out, "Daemon: ready in %.1f s, at most %.0f MB of host memory\n", start, peak / 1e6);
@@ -129,7 +139,7 @@ void bench_print(const struct bench_result *result, FILE *out)
 static json_t *trial_json(const struct bench_result *result, const struct bench_trial *trial)
 {
     const struct spread *latency = &trial->latency_us;
-    return json_pack("{sb ss ss ss ss s{so so so so} sI so so sf sf sI sI sI so so sI}", "baseline",
+    return json_pack("{sb ss ss ss ss s{so so so so} sI so so sf sf sI sI sI so so sI so so}", "baseline",
                      trial->baseline, "devices", trial->devices, "engine", trial->engine,
                      "precision", precision_name(trial->precision), "wait",
                      bench_wait_name(trial->wait), "latency_us", "p50", json_finite(latency->p50),
@@ -140,7 +150,7 @@ static json_t *trial_json(const struct bench_result *result, const struct bench_
                      (json_int_t)trial->recorded, "dropped", (json_int_t)trial->dropped, "slices",
                      (json_int_t)trial->slices, "sliced_speed_up",
                      json_finite(sliced_speed_up(result, trial)), "cores",
-                     json_finite(trial->cores), "other_loops", (json_int_t)trial->other_loops);
+                     json_finite(trial->cores), "other_loops", (json_int_t)trial->other_loops, "slope_error", json_finite(trial->slope_error), "played_hz", json_finite(trial->played_rate));
 }
 
 json_t *bench_json(const struct bench_result *result)

@@ -38,7 +38,8 @@ struct run {
      */
     float *maps;
     size_t map_count, checked;
-    double error;
+    double error, slope_error;
+    int64_t patience_ns; /* for an output that is published after the last stage's */
     /* Shared with the writer: when each frame was published, then when its output was seen. */
     int64_t *sent_ns, *seen_ns;
     uint64_t first_count;
@@ -71,7 +72,7 @@ static bool copy_output(const struct run *run, const struct vector *vector, uint
  */
 static const float *output_of(const struct run *run, const struct vector *vector, uint64_t origin)
 {
-    int64_t deadline = clock_now_ns() + 100 * NS_PER_US;
+    int64_t deadline = clock_now_ns() + run->patience_ns;
     for (uint64_t found = 0; vector != run->workload->last;) {
         if (copy_output(run, vector, &found) && found == origin)
             break;
@@ -81,6 +82,18 @@ static const float *output_of(const struct run *run, const struct vector *vector
             sched_yield();
     }
     return watched(run, vector)->copy;
+}
+
+static void check_slopes(struct run *run, uint64_t origin)
+{
+    const struct workload *workload = run->workload;
+    for (size_t c = 0; c < workload->camera_count; c++) {
+        const struct vector *vector = workload->cameras[c].slopes;
+        const float *slopes = vector ? output_of(run, vector, origin) : NULL;
+        if (slopes)
+            run->slope_error =
+                fmax(run->slope_error, workload_slope_error(workload, c, origin, slopes));
+    }
 }
 
 static void check_outputs(struct run *run, uint64_t origin, bool keep_map)
@@ -119,19 +132,28 @@ static uint64_t next_count(const struct run *run)
     return stream_count(run->workload->cameras[0].stream) + 1;
 }
 
-/* Plays some frames in lock-step, to learn how long the loop takes for a frame. */
+/*
+ * Plays each frame in lock-step, to learn how long the loop takes for one. The slopes are checked
+ * here, where that delays no reader. Later they are checked through the modes that they give.
+ */
 static int probe(struct run *run, double *typical_ns, struct error *err)
 {
     double times[PROBE_FRAMES];
+    run->patience_ns = NS_PER_S;
     for (size_t i = 0; i < PROBE_FRAMES; i++) {
         struct frame frame;
-        int64_t start = clock_now_ns(),
-                sent = player_send(&run->player, next_count(run), &start, 0);
+        uint64_t count = next_count(run), origin;
+        int64_t start = clock_now_ns(), sent = player_send(&run->player, count, &start, 0);
         if (reader_wait(run->reader, sent + 30 * NS_PER_S, NULL, &frame) != READER_FRAME)
             return fail_runtime(err, "the daemon does not answer a frame");
         reader_intact(run->reader, &frame);
         times[i] = (double)(frame.seen_ns - sent);
+        if (copy_output(run, run->workload->last, &origin) && origin == count) {
+            check_slopes(run, origin);
+            check_outputs(run, origin, false);
+        }
     }
+    run->patience_ns = 100 * NS_PER_US;
     *typical_ns = spread_of(times, PROBE_FRAMES).p50;
     return 0;
 }
@@ -147,11 +169,13 @@ static void choose_pace(const struct run *run, double typical_ns, struct pace *p
         pace->frames = min_size(max_size((size_t)(5 * NS_PER_S / pace->period_ns), 100), 10000);
 }
 
-static void play(const struct run *run, const struct pace *pace)
+static void play(struct run *run, const struct pace *pace)
 {
     const int64_t period_ns = pace->period_ns;
     cpu_assignment_pin(run->assignment, run->assignment->writer);
     prctl(PR_SET_TIMERSLACK, 1); /* for exact sleeps between slices */
+    const struct cpu_list *copiers = &run->assignment->copiers;
+    run->player.copiers = team_create(copiers->count, copiers->items, 2 * period_ns);
     int64_t start = clock_now_ns() + 10 * NS_PER_MS;
     for (size_t i = 0; i < run->total; i++, start += period_ns) {
         if (pace->aligned)
@@ -197,6 +221,12 @@ static int summarise(const struct run *run, size_t frames, struct bench_trial *t
     trial->latency_us = spread_of(times, seen);
     trial->missed = frames - seen;
     trial->error = worst_error(run);
+    trial->slope_error = run->slope_error;
+    size_t first = run->total - frames, last = run->total - 1;
+    while (last > first && !run->sent_ns[last])
+        last--;
+    trial->played_rate =
+        (double)(last - first) * NS_PER_S / (double)(run->sent_ns[last] - run->sent_ns[first]);
     free(times);
     return 0;
 }
@@ -232,6 +262,18 @@ static int time_frames(struct run *run, const struct pace *pace, const char *lab
     return result;
 }
 
+static int open_output(const struct run *run, const struct vector *vector, struct error *err)
+{
+    if (!vector || !vector->stream || vector->index > 0 || watched(run, vector)->stream)
+        return 0;
+    struct watched *output = watched(run, vector);
+    output->stream = stream_open(run->workload->folder, vector->stream, err);
+    if (!output->stream)
+        return -1;
+    output->copy = buffer_alloc(length(vector), sizeof(float));
+    return output->copy ? 0 : fail_memory(err);
+}
+
 static int connect_run(struct run *run, struct error *err)
 {
     const struct workload *workload = run->workload;
@@ -239,15 +281,12 @@ static int connect_run(struct run *run, struct error *err)
     if (!run->watched)
         return fail_memory(err);
     for (const struct vector *vector = workload->generation->measured; vector <= workload->last;
-         vector++) {
-        if (!vector->stream || vector->index > 0)
-            continue;
-        struct watched *output = watched(run, vector);
-        output->stream = stream_open(workload->folder, vector->stream, err);
-        output->copy = buffer_alloc(length(vector), sizeof(float));
-        if (!output->stream || !output->copy)
-            return output->stream ? fail_memory(err) : -1;
-    }
+         vector++)
+        if (open_output(run, vector, err) < 0)
+            return -1;
+    for (size_t c = 0; c < workload->camera_count; c++)
+        if (open_output(run, workload->cameras[c].slopes, err) < 0)
+            return -1;
     if (workload->map && workload->command) {
         size_t pair = workload->generation->modes + length(run->workload->map);
         run->maps = buffer_alloc(MAPS_CHECKED * pair, sizeof(float));
@@ -279,6 +318,7 @@ static pid_t start_daemon(const struct settings *settings, const struct cpu_assi
 {
     if (!assignment->crowded)
         affinity_avoid(0, (int[]){assignment->writer, assignment->reader}, 2);
+    affinity_avoid(0, assignment->copiers.items, assignment->copiers.count);
     int64_t period_ns = pace->period_ns ? pace->period_ns : SHORTEST_PERIOD_NS;
     char slice_ns[24];
     snprintf(slice_ns, sizeof slice_ns, "%lld",
@@ -292,6 +332,7 @@ int trial_measure(pid_t daemon, const struct workload *workload, const struct se
 {
     struct run run = {.workload = workload,
                       .assignment = assignment,
+                      .slope_error = NAN,
                       .player = {workload, assignment, trial->slices > 0}};
     double typical_ns = 0;
     int result = -1;

@@ -7,13 +7,15 @@
 #include "base/memory.h"
 #include "lib/mirror/mirror.h"
 #include "lib/pipeline/frame_guess.h"
-#include "lib/stages/calibrate.h"
+#include "lib/stages/centroid.h"
 #include "lib/stages/reconstruct.h"
-#include "lib/util/random.h"
 #include "lib/util/tree.h"
 #include "tools/bench/bench_settings.h"
+#include "tools/bench/sensor_model.h"
 
-static double exact_row(const struct matrix_view *view, size_t row, const float *x)
+enum { ROWS_AT_ONCE = 64 };
+
+static double exact_row(const struct matrix_view *view, size_t row, const double *x)
 {
     enum { LANES = 8 }; /* only so that the additions overlap */
     float weights[SEGMENT_MAX];
@@ -32,18 +34,38 @@ static double exact_row(const struct matrix_view *view, size_t row, const float 
     return sum;
 }
 
-/* One element of the output of a part that multiplies, in float64. */
-static double exact_output(const struct part *part, size_t row, const float *x)
+/* Reads the matrix in the order in which it lies. */
+static void exact_rows(const struct matrix_view *view, size_t first, size_t count, const double *x,
+                       double *sums)
+{
+    const bool by_rows = view->column_stride == 1;
+    for (size_t i = 0; i < count; i++)
+        sums[i] = by_rows ? exact_row(view, first + i, x) : 0;
+    for (size_t column = 0; !by_rows && column < view->columns; column++) {
+        float weights[ROWS_AT_ONCE];
+        matrix_read_column(view, column, first, count, weights);
+        for (size_t i = 0; i < count; i++)
+            sums[i] += weights[i] * x[column];
+    }
+}
+
+/* One block of the output of a part that multiplies, in float64. */
+static void exact_block(const struct part *part, size_t block, const double *x, double *output)
 {
     const struct multiply *multiply = part->jobs[0].multiply;
-    if (part->type == &mirror_type)
+    const bool mirror = part->type == &mirror_type;
+    const size_t first = block * ROWS_AT_ONCE;
+    const size_t count = min_size(ROWS_AT_ONCE, multiply->weights->view.rows - first);
+    if (mirror)
         x += ((const struct project_settings *)multiply->settings)->first_mode;
-    double value = exact_row(&multiply->weights->view, row, x) +
-                   (multiply->offset ? multiply->offset[row] : 0);
-    if (part->type == &mirror_type)
-        return gate_clip(mirror_gate(mirror_of(part)), row, value);
-    const struct reconstruct_settings *reconstruct = (const void *)multiply->settings;
-    return reconstruct->normalize_modes ? value * multiply->weights->inverse_norms[row] : value;
+    exact_rows(&multiply->weights->view, first, count, x, output + first);
+    for (size_t row = first; row < first + count; row++) {
+        output[row] += multiply->offset ? multiply->offset[row] : 0;
+        if (mirror)
+            output[row] = gate_clip(mirror_gate(mirror_of(part)), row, output[row]);
+        else if (((const struct reconstruct_settings *)multiply->settings)->normalize_modes)
+            output[row] *= multiply->weights->inverse_norms[row];
+    }
 }
 
 static double relative_error(const float *values, const double *exact, size_t count)
@@ -58,64 +80,88 @@ static double relative_error(const float *values, const double *exact, size_t co
     return error > 0 ? sqrt(error / norm) : 0;
 }
 
-/* With a `calibrate` group a frame is light above the dark; otherwise it is slopes about 0. */
-static void draw_frame(const struct workload *workload, size_t camera, struct random *random,
-                       float *values, void *frame)
+static double *inputs_of(const struct workload *workload, uint64_t count)
 {
-    const struct generation *generation = workload->generation;
-    const struct sensor *sensor = &generation->sensors[camera];
-    const struct group *calibrate = generation->parts[sensor->first_stage]->group;
-    char key[2 * SETTINGS_KEY_SIZE];
-    snprintf(key, sizeof key, "%s.dark", calibrate->path);
-    const struct held_array *dark = arrays_find(generation->arrays, key)->held;
-    enum element_type type = stream_info(workload->cameras[camera].stream)->format.type;
-    size_t pixels = shape_count(sensor->frame);
-    bool light = group_present(calibrate) || sensor->end_stage > sensor->first_stage + 1 ||
-                 element_is_integer(type);
-    random_fill(random, values, pixels);
-    for (size_t i = 0; light && i < pixels; i++)
-        values[i] = (dark ? dark->array.f32[i] : 0) + 600 + 500 * values[i];
-    elements_convert(frame, type, values, ELEMENT_F32, pixels);
+    return workload->inputs + count % WORKLOAD_FRAMES * workload->generation->joined.form.count;
 }
 
-static int draw_frames(struct workload *workload, size_t index, struct error *err)
+static enum element_type type_of(const struct camera *camera)
 {
-    struct camera *camera = &workload->cameras[index];
-    camera->frame_bytes = stream_info(camera->stream)->bytes;
-    camera->frames = buffer_alloc(WORKLOAD_FRAMES, camera->frame_bytes);
-    float *buffer = padded_alloc(shape_count(workload->generation->sensors[index].frame));
-    struct random random = {1 + index};
-    for (size_t i = 0; buffer && camera->frames && i < WORKLOAD_FRAMES; i++)
-        draw_frame(workload, index, &random, buffer, camera->frames + i * camera->frame_bytes);
-    int result = buffer && camera->frames ? 0 : fail_memory(err);
-    free(buffer);
-    return result;
+    return stream_info(camera->stream)->format.type;
 }
 
-/*
- * Makes the multiply's input x by running the sensors' own stages. They are trusted here, since
- * they have tests of their own.
- */
-static int make_input(const struct workload *workload, size_t index, float *x, struct error *err)
+struct drawing {
+    const struct workload *workload;
+    struct sensor_model *models[SENSORS_MAX];
+    atomic_bool short_of_memory;
+};
+
+/* Draws one frame of one camera, and measures the pixels as they are stored. */
+static void draw_frame(void *context, size_t task, size_t member)
 {
-    const struct generation *generation = workload->generation;
-    for (size_t c = 0; c < workload->camera_count; c++) {
-        struct pass pass = {workload_frame(workload, c, index),
-                            .type = stream_info(workload->cameras[c].stream)->format.type};
-        size_t count = 0;
-        for (size_t i = generation->sensors[c].first_stage; i < generation->sensors[c].end_stage;
-             i++) {
-            struct stage *stage = generation_stage(generation, i);
-            if (stage_type(stage)->draft(stage, &pass) != VERDICT_GOOD)
-                return fail_input(
-                    err, "these settings reject a random frame; check the dark and the flux");
-            pass.input = stage->part.values[0];
-            count = stage->part.form.count;
-        }
-        if (x && count > 0)
-            x = mempcpy(x, pass.input, count * sizeof *x);
+    (void)member;
+    struct drawing *drawing = context;
+    const size_t c = task / WORKLOAD_FRAMES, index = task % WORKLOAD_FRAMES;
+    const struct camera *camera = &drawing->workload->cameras[c];
+    const struct sensor *sensor = &drawing->workload->generation->sensors[c];
+    const size_t count = shape_count(sensor->frame);
+    char *frame = camera->frames + index * camera->frame_bytes;
+    double *pixels = buffer_alloc(count, sizeof *pixels);
+    if (pixels) {
+        sensor_model_draw(drawing->models[c], type_of(camera), &(struct random){1 + task}, pixels);
+        elements_convert(frame, type_of(camera), pixels, ELEMENT_F64, count);
+        elements_convert(pixels, ELEMENT_F64, frame, type_of(camera), count);
+    }
+    if (!pixels ||
+        !sensor_model_measure(drawing->models[c], pixels,
+                              inputs_of(drawing->workload, index) + sensor->first_column))
+        drawing->short_of_memory = true;
+    free(pixels);
+}
+
+static int draw_frames(struct workload *workload, struct team *team, struct error *err)
+{
+    struct drawing drawing = {.workload = workload};
+    int result = 0;
+    for (size_t c = 0; c < workload->camera_count && result == 0; c++) {
+        drawing.models[c] = sensor_model_create(workload->generation, c, err);
+        result = drawing.models[c] ? 0 : -1;
+    }
+    if (result == 0)
+        team_run(team, workload->camera_count * WORKLOAD_FRAMES, draw_frame, &drawing);
+    for (size_t c = 0; c < workload->camera_count; c++)
+        sensor_model_free(drawing.models[c]);
+    return drawing.short_of_memory ? fail_memory(err) : result;
+}
+
+/* Makes sure that a sensor's own stages accept the frame, and lets them settle the close calls. */
+static int try_frame(struct workload *workload, size_t camera, size_t index, struct error *err)
+{
+    const struct sensor *sensor = &workload->generation->sensors[camera];
+    struct pass pass = {workload_frame(workload, camera, index),
+                        .type = type_of(&workload->cameras[camera])};
+    for (size_t i = sensor->first_stage; i < sensor->end_stage; i++) {
+        struct stage *stage = generation_stage(workload->generation, i);
+        if (stage_type(stage)->draft(stage, &pass) != VERDICT_GOOD)
+            return fail_input(err,
+                              "these settings reject a random frame; check the dark and the flux");
+        pass.input = stage->part.values[0];
+    }
+    double *x = inputs_of(workload, index) + sensor->first_column;
+    for (size_t i = 0; pass.input && i < sensor->last->form.count; i++) {
+        workload->borrowed += isnan(x[i]);
+        x[i] = isnan(x[i]) ? pass.input[i] : x[i];
     }
     return 0;
+}
+
+static void answer_block(void *context, size_t block, size_t member)
+{
+    (void)member;
+    const struct workload *workload = context;
+    for (size_t i = 0; i < WORKLOAD_FRAMES; i++)
+        exact_block(workload->first->part, block, inputs_of(workload, i),
+                    workload->answers + i * shape_count(workload->first->shape));
 }
 
 /*
@@ -131,7 +177,7 @@ static const struct vector *find_map(const struct generation *generation)
     return NULL;
 }
 
-static int make_frames(struct workload *workload, struct error *err)
+static int make_frames(struct workload *workload, struct team *team, struct error *err)
 {
     const struct generation *generation = workload->generation;
     const struct vector *modes = generation_vector(generation, "reconstruct");
@@ -144,18 +190,18 @@ static int make_frames(struct workload *workload, struct error *err)
     workload->last = workload->map ? workload->map : workload->command;
     bool known = modes || !control;
     size_t rows = shape_count(workload->first->shape);
-    float *x = known ? padded_alloc(generation->joined.form.count) : NULL;
+    workload->inputs = buffer_alloc(WORKLOAD_FRAMES * generation->joined.form.count, sizeof(double));
     workload->answers = known ? buffer_alloc(WORKLOAD_FRAMES * rows, sizeof(double)) : NULL;
-    int result = !known || (x && workload->answers) ? 0 : fail_memory(err);
-    for (size_t c = 0; c < workload->camera_count && result == 0; c++)
-        result = draw_frames(workload, c, err);
-    for (size_t i = 0; i < WORKLOAD_FRAMES && result == 0; i++) {
-        result = make_input(workload, i, x, err);
-        for (size_t row = 0; known && result == 0 && row < rows; row++)
-            workload->answers[i * rows + row] = exact_output(workload->first->part, row, x);
-    }
-    free(x);
-    return result;
+    if (!workload->inputs || (known && !workload->answers))
+        return fail_memory(err);
+    if (draw_frames(workload, team, err) < 0)
+        return -1;
+    for (size_t i = 0; i < workload->camera_count * WORKLOAD_FRAMES; i++)
+        if (try_frame(workload, i / WORKLOAD_FRAMES, i % WORKLOAD_FRAMES, err) < 0)
+            return -1;
+    if (known)
+        team_run(team, divide_up(rows, ROWS_AT_ONCE), answer_block, workload);
+    return 0;
 }
 
 /* Leaves workload->generation NULL on failure. */
@@ -206,21 +252,37 @@ static int add_camera(struct workload *workload, const struct stream_format *for
     camera->stream = stream_create(&streams, sensor->input->stream, format, err);
     if (camera->slicing)
         workload->slices = max_size(workload->slices, camera->slicing->slices);
-    return camera->stream ? 0 : -1;
+    if (!camera->stream)
+        return -1;
+    const struct vector *output = generation_output_of(workload->generation, sensor->last);
+    camera->slopes = sensor->last->type == &centroid_stage.part && output->stream ? output : NULL;
+    camera->frame_bytes = stream_info(camera->stream)->bytes;
+    camera->frames = buffer_alloc(WORKLOAD_FRAMES, camera->frame_bytes);
+    return camera->frames ? 0 : fail_memory(err);
 }
 
-int workload_open(struct workload *workload, const struct bench_request *request, struct error *err)
+static int set_up(struct workload *workload, const struct bench_request *request, struct team *team,
+                  struct error *err)
 {
     struct stream_format formats[SENSORS_MAX] = {0};
     if (bench_settings_make_folder(request, workload->folder, err) < 0)
         return -1;
-    workload->settings = bench_settings_create(request, workload->folder, formats, err);
+    workload->settings = bench_settings_create(request, workload->folder, team, formats, err);
     if (!workload->settings || load_loop(workload, formats, err) < 0)
         return -1;
     for (size_t c = 0; c < workload->generation->sensor_count; c++)
         if (add_camera(workload, &formats[c], err) < 0)
             return -1;
-    return make_frames(workload, err);
+    return make_frames(workload, team, err);
+}
+
+/* The team ends here, since the trials fork. */
+int workload_open(struct workload *workload, const struct bench_request *request, struct error *err)
+{
+    struct team *team = team_create(team_processors() - 1, NULL, 0);
+    int result = set_up(workload, request, team, err);
+    team_free(team);
+    return result;
 }
 
 void workload_close(struct workload *workload)
@@ -233,6 +295,7 @@ void workload_close(struct workload *workload)
     generation_free(workload->generation);
     settings_free(workload->settings);
     free(workload->answers);
+    free(workload->inputs);
     if (workload->folder[0])
         tree_remove(workload->folder);
 }
@@ -249,15 +312,52 @@ double workload_error(const struct workload *workload, uint64_t count, const flo
     return relative_error(output, workload->answers + count % WORKLOAD_FRAMES * rows, rows);
 }
 
+double workload_slope_error(const struct workload *workload, size_t camera, uint64_t count,
+                            const float *slopes)
+{
+    const struct sensor *sensor = &workload->generation->sensors[camera];
+    return relative_error(slopes, inputs_of(workload, count) + sensor->first_column,
+                          sensor->last->form.count);
+}
+
 double workload_map_error(const struct workload *workload, const float *command, const float *map)
 {
-    size_t rows = shape_count(workload->map->shape);
-    double *exact = calloc(rows, sizeof *exact);
+    size_t rows = shape_count(workload->map->shape), modes = workload->generation->modes;
+    double *exact = calloc(rows + modes, sizeof *exact);
     if (!exact)
         return INFINITY;
-    for (size_t row = 0; row < rows; row++)
-        exact[row] = exact_output(workload->map->part, row, command);
+    elements_convert(exact + rows, ELEMENT_F64, command, ELEMENT_F32, modes);
+    for (size_t block = 0; block < divide_up(rows, ROWS_AT_ONCE); block++)
+        exact_block(workload->map->part, block, exact + rows, exact);
     double error = relative_error(map, exact, rows);
     free(exact);
     return error;
+}
+
+static int save(const char *folder, const char *name, struct shape shape, enum element_type type,
+                void *values, struct error *err)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s.npy", folder, name);
+    return array_save(&(struct array){shape, shape_count(shape), type, .data = values}, path, NULL,
+                      err);
+}
+
+int workload_save(const struct workload *workload, const char *folder, struct error *err)
+{
+    const struct generation *generation = workload->generation;
+    for (size_t c = 0; c < workload->camera_count; c++) {
+        const char *sensor = workload->settings->sensor_names[c];
+        const size_t *size = generation->sensors[c].frame.size;
+        char name[64];
+        snprintf(name, sizeof name, "%s%sframes", sensor, *sensor ? "_" : "");
+        if (save(folder, name, shape_3d(size[0], size[1], WORKLOAD_FRAMES),
+                 type_of(&workload->cameras[c]), workload->cameras[c].frames, err) < 0)
+            return -1;
+    }
+    if (save(folder, "exact_inputs", shape_2d(generation->joined.form.count, WORKLOAD_FRAMES),
+             ELEMENT_F64, workload->inputs, err) < 0)
+        return -1;
+    return save(folder, "exact_modes", shape_2d(generation->modes, WORKLOAD_FRAMES), ELEMENT_F64,
+                workload->answers, err);
 }

@@ -19,6 +19,7 @@ struct camera {
     struct slicing *slicing; /* or NULL */
     char *frames;
     size_t frame_bytes;
+    const struct vector *slopes; /* if the loop publishes them; otherwise NULL */
 };
 
 struct workload {
@@ -32,6 +33,9 @@ struct workload {
     const struct vector *first,
         *last;       /* the first output that is checked, and the one that is timed */
     double *answers; /* `first` for each frame; NULL if a controller comes before */
+    double *inputs;  /* the sensors' vectors side by side, for each frame */
+    /* How many of those come from the CPU's own stages, because rounding may decide them. */
+    size_t borrowed;
 };
 
 /* `workload` starts zeroed, and is to be closed even after a failure. */
@@ -43,7 +47,13 @@ const void *workload_frame(const struct workload *workload, size_t camera, uint6
 
 /* ‖output − answer‖ / ‖answer‖ for `first`, made from the cameras' frame number `count`. */
 double workload_error(const struct workload *workload, uint64_t count, const float *output);
+/* The same for a camera's `slopes`. */
+double workload_slope_error(const struct workload *workload, size_t camera, uint64_t count,
+                            const float *slopes);
 /* The same for a mirror map, given the command that it was made from. Slow. */
 double workload_map_error(const struct workload *workload, const float *command, const float *map);
+
+/* Saves each camera's frames, and the float64 `inputs` and `answers`, as .npy files. */
+int workload_save(const struct workload *workload, const char *folder, struct error *err);
 
 #endif
