@@ -9,7 +9,6 @@ The workers get the lowest processors but the first, as `aortc bench` takes the 
 
 import argparse
 import contextlib
-import json
 import os
 import re
 import subprocess
@@ -17,6 +16,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from bench_command import bench
 
 
 @contextlib.contextmanager
@@ -35,15 +36,8 @@ def worker(build: Path, key: Path, processor: int) -> Iterator[str]:
             process.terminate()
 
 
-def bench(build: Path, size: str, devices: str, *options: str) -> dict[str, Any]:
-    """Return the figures of the last trial, with those of the floor."""
-    command = [str(build / "aortc"), "bench", size, "--devices", devices, "--wait", "spin"]
-    output = subprocess.run([*command, "--json", *options], check=True, stdout=subprocess.PIPE)
-    report = json.loads(output.stdout)[0]
-    trial = report["trials"][-1]
-    if "lost" in trial["devices"] or report["crowded"]:
-        raise SystemExit(f"a device was lost, or cores are too few: {trial['devices']}")
-    return {**trial, **trial["latency_us"], **report["floor"], **report}
+def bench_on(build: Path, size: str, devices: str, *options: str) -> dict[str, Any]:
+    return bench(build, size, "--devices", devices, *options)
 
 
 def spread(trial: dict[str, Any]) -> str:
@@ -52,9 +46,9 @@ def spread(trial: dict[str, Any]) -> str:
 
 def time_card(build: Path, key: Path, processors: list[int], size: str, options: list[str]) -> None:
     options = ["--engine", "resident", *options]
-    local = bench(build, size, "cuda:0", "--alone", *options)
+    local = bench_on(build, size, "cuda:0", "--alone", *options)
     with worker(build, key, processors[0]) as address:
-        remote = bench(build, size, f"{address}/cuda:0", "--key-file", str(key), *options)
+        remote = bench_on(build, size, f"{address}/cuda:0", "--key-file", str(key), *options)
     print(
         f"{size} on {local['card']}, {local['processor']}: local {spread(local)}, "
         f"on a worker {spread(remote)}, which adds {remote['p50'] - local['p50']:.1f}; "
@@ -64,8 +58,8 @@ def time_card(build: Path, key: Path, processors: list[int], size: str, options:
 
 
 def compare_counts(build: Path, size: str, what: str, devices: list[str], *options: str) -> None:
-    one = bench(build, size, devices[0], "--alone", *options)
-    four = bench(build, size, ",".join(devices), "--alone", *options)
+    one = bench_on(build, size, devices[0], "--alone", *options)
+    four = bench_on(build, size, ",".join(devices), "--alone", *options)
     print(
         f"{size} on {one['processor']}: one {what} {spread(one)}, four {spread(four)}, "
         f"which is {one['p50'] / four['p50']:.2f} times faster",

@@ -13,7 +13,7 @@
 #include "tools/bench/together.h"
 
 struct options {
-    const char *config, *devices, *engine, *key_file, *record, *save;
+    const char *config, *devices, *engine, *key_file, *record, *save, *pixels;
     int precision, wait; /* the place in the flag's list, or -1 */
     long frames, actuators, slices, cameras;
     double rate;
@@ -34,7 +34,10 @@ static int make_request(const struct options *options, const char *name,
     if (!config && preset_find(name, request, err) < 0)
         return -1;
     if (request->instrument && (options->calibrate || options->actuators || options->cameras))
-        return fail_input(err, "%s has its own sensors and mirror; leave out --calibrate, --actuators and --cameras", name);
+        return fail_input(
+            err,
+            "%s has its own sensors and mirror; leave out --calibrate, --actuators and --cameras",
+            name);
     request->calibrate |= options->calibrate;
     request->actuators = options->actuators ? (size_t)options->actuators : request->actuators;
     request->actuators = options->to_modes ? 0 : request->actuators;
@@ -42,6 +45,10 @@ static int make_request(const struct options *options, const char *name,
     request->cameras = options->cameras > 1 ? (size_t)options->cameras : request->cameras;
     if (request->cameras > request->inputs)
         return fail_input(err, "%s has too few inputs for %zu cameras", name, request->cameras);
+    request->pixels = options->pixels ? element_from_name(options->pixels) : ELEMENT_NONE;
+    if (options->pixels && !(request->pixels && element_is_real(request->pixels)))
+        return fail_input(err, "--pixels takes a real type such as uint16 or float32, not '%s'",
+                          options->pixels);
     request->devices = options->devices;
     request->engine = options->engine;
     request->key_file = options->key_file;
@@ -117,8 +124,8 @@ static int measure_together(const struct invocation *call, json_t *reports, stru
 static int run(const struct invocation *call, struct error *err)
 {
     const struct options *options = call->options;
-    if (options->config &&
-        (call->count > 0 || options->calibrate || options->actuators || options->cameras || options->to_modes))
+    if (options->config && (call->count > 0 || options->calibrate || options->actuators ||
+                            options->cameras || options->to_modes))
         return fail_input(err,
                           "--config takes the sizes and the stages from the file; give no others");
     struct bench_request request = {0};
@@ -156,9 +163,12 @@ static const struct flag flags[] = {
      .help = "how the daemon waits for a frame [both]"},
     {"calibrate", FLAG_SWITCH, FIELD(calibrate),
      .help = "uint16 frames with dark, mask, normalisation and reference"},
+    {"pixels", FLAG_TEXT, FIELD(pixels), "TYPE",
+     .help = "of the frames [the camera's; uint16 with a dark; else float32]"},
     {"actuators", FLAG_INTEGER, FIELD(actuators), "N",
      "add a controller and a mirror of N actuators", 1, .max = 1e7},
-    {"to-modes", FLAG_SWITCH, FIELD(to_modes), .help = "leave out a preset's controller and mirror"},
+    {"to-modes", FLAG_SWITCH, FIELD(to_modes),
+     .help = "leave out a preset's controller and mirror"},
     {"cameras", FLAG_INTEGER, FIELD(cameras), "N", "share the inputs among N sensors", 1,
      .max = SENSORS_MAX},
     {"slices", FLAG_INTEGER, FIELD(slices), "N",
@@ -168,11 +178,13 @@ static const struct flag flags[] = {
     {"frames", FLAG_INTEGER, FIELD(frames), "N", "for each trial [10000, or 5 s of them]", 10,
      .max = 1e8},
     {"rate", FLAG_REAL, FIELD(rate), "HZ",
-     "of the frames [an instrument's; or 4000, halved until the slowest trial keeps up]", 0.1, .max = 1e6},
+     "of the frames [an instrument's; or 4000, halved until the slowest trial keeps up]", 0.1,
+     .max = 1e6},
     {"alone", FLAG_SWITCH, FIELD(alone), .help = "leave out the baseline and the floor"},
     {"together", FLAG_SWITCH, FIELD(together),
      .help = "also run all as loops of one daemon, at --rate or 2000 Hz"},
-    {"save", FLAG_TEXT, FIELD(save), "FOLDER", .help = "only write the settings, arrays and frames to this new folder"},
+    {"save", FLAG_TEXT, FIELD(save), "FOLDER",
+     .help = "only write the settings, arrays and frames to this new folder"},
     {"json", FLAG_SWITCH, FIELD(json), .help = "print a list of results as JSON"},
     {0},
 };
@@ -181,14 +193,15 @@ const struct command cmd_bench = {
     .name = "bench",
     .summary = "Measure the latency from stream to stream",
     .operands = "[SIZE...]",
-    .details = "A writer process publishes random frames, the real daemon computes, and a reader\n"
-               "times and checks each output. Beside it stand the baseline (the cuBLAS engine, or\n"
-               "OpenBLAS on the same cores) and the floor that the hardware sets.\n\n"
-               "SIZE is INPUTSxOUTPUTS, or a preset: tiny (608x349), small (2480x1377), medium\n"
-               "(14400x1200, the default), large (19078x4092), huge (60000x8000), or chain (14400\n"
-               "uint16 pixels, 1200 modes, control and 2500 actuators). These presets are whole\n"
-               "instruments at their own rates: planet-sh, planet-pyramid, planet-predictor, solar,\n"
-               "lasers-8m and lasers-elt. With --together, a SIZE with a '/' is a settings file.",
+    .details =
+        "A writer process publishes random frames, the real daemon computes, and a reader\n"
+        "times and checks each output. Beside it stand the baseline (the cuBLAS engine, or\n"
+        "OpenBLAS on the same cores) and the floor that the hardware sets.\n\n"
+        "SIZE is INPUTSxOUTPUTS, or a preset: tiny (608x349), small (2480x1377), medium\n"
+        "(14400x1200, the default), large (19078x4092), huge (60000x8000), or chain (14400\n"
+        "uint16 pixels, 1200 modes, control and 2500 actuators). These presets are whole\n"
+        "instruments at their own rates: planet-sh, planet-pyramid, planet-predictor, solar,\n"
+        "lasers-8m and lasers-elt. With --together, a SIZE with a '/' is a settings file.",
     .example = "aortc bench small medium --precision both --frames 50000",
     .max_operands = INT_MAX,
     .flags = flags,

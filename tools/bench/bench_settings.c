@@ -205,8 +205,9 @@ struct settings *bench_settings_create(const struct bench_request *request, cons
                                        struct error *err)
 {
     struct making making = {
-        request->config ? settings_load(request->config, err)
-                        : make_up(request, request->save ? request->save : folder, team, cameras, err),
+        request->config
+            ? settings_load(request->config, err)
+            : make_up(request, request->save ? request->save : folder, team, cameras, err),
         folder, err};
     if (!making.settings)
         return NULL;

@@ -42,7 +42,8 @@ static void copy_window(const double *corner, size_t stride, struct pair size, d
             *out++ = corner[x];
 }
 
-/* Gives the window with 0 for each pixel that does not count. False if that is too close to call. */
+/* Gives the window with 0 for each pixel that does not count. False if that is too close to call.
+ */
 static bool count_pixels(const struct exact_window *window, const double *corner, size_t stride,
                          double *counted)
 {

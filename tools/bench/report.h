@@ -19,7 +19,7 @@ struct bench_trial {
     char devices[512], engine[16];
     struct spread latency_us;
     size_t missed;
-    double error; /* the worst of any output against float64 */
+    double error;       /* the worst of any output against float64 */
     double slope_error; /* the same of the slopes alone; NAN if none were checked */
     double played_rate; /* less than the rate if the writer fell behind */
     double start_s, peak_bytes;

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "shm/element.h"
+
 /* The name of the loop that is measured. */
 #define WORKLOAD_LOOP "bench"
 
@@ -28,11 +30,12 @@ struct bench_request {
     const struct instrument *instrument; /* that the sizes come from, or NULL */
     const char *save; /* a folder for the made-up loop's files, in place of the private one */
     size_t inputs, outputs;
-    size_t cameras;      /* cameras that share the inputs; 0 means 1 */
-    size_t actuators;    /* if not 0, `control` and `project` follow */
-    size_t slices;       /* 0: as the settings say */
-    bool calibrate;      /* uint16 frames with dark, mask, normalisation and reference */
-    const char *devices; /* such as "cuda:0,cpu"; NULL leaves it as it is, like `engine` */
+    size_t cameras;           /* cameras that share the inputs; 0 means 1 */
+    size_t actuators;         /* if not 0, `control` and `project` follow */
+    size_t slices;            /* 0: as the settings say */
+    bool calibrate;           /* uint16 frames with dark, mask, normalisation and reference */
+    enum element_type pixels; /* of all frames, unless it is ELEMENT_NONE */
+    const char *devices;      /* such as "cuda:0,cpu"; NULL leaves it as it is, like `engine` */
     const char *engine;
     const char *key_file; /* of the workers; NULL leaves it as it is */
     const char *record;   /* a folder to record every frame in, or NULL */

@@ -257,7 +257,8 @@ bool sensor_model_measure(const struct sensor_model *model, double *pixels, doub
         double slopes[2] = {0, 0};
         bool lit = exact_window_measure(&model->windows[i], pixels, model->width, room, slopes);
         for (size_t axis = 0; axis < 2; axis++) {
-            size_t at = model->centroid->order == ORDER_XYXY ? 2 * i + axis : axis * model->count + i;
+            size_t at =
+                model->centroid->order == ORDER_XYXY ? 2 * i + axis : axis * model->count + i;
             x[at] = lit ? slopes[axis] - value_or(model->slope_reference, at, 0) : 0;
         }
     }

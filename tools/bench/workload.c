@@ -190,7 +190,8 @@ static int make_frames(struct workload *workload, struct team *team, struct erro
     workload->last = workload->map ? workload->map : workload->command;
     bool known = modes || !control;
     size_t rows = shape_count(workload->first->shape);
-    workload->inputs = buffer_alloc(WORKLOAD_FRAMES * generation->joined.form.count, sizeof(double));
+    workload->inputs =
+        buffer_alloc(WORKLOAD_FRAMES * generation->joined.form.count, sizeof(double));
     workload->answers = known ? buffer_alloc(WORKLOAD_FRAMES * rows, sizeof(double)) : NULL;
     if (!workload->inputs || (known && !workload->answers))
         return fail_memory(err);
@@ -270,9 +271,11 @@ static int set_up(struct workload *workload, const struct bench_request *request
     workload->settings = bench_settings_create(request, workload->folder, team, formats, err);
     if (!workload->settings || load_loop(workload, formats, err) < 0)
         return -1;
-    for (size_t c = 0; c < workload->generation->sensor_count; c++)
+    for (size_t c = 0; c < workload->generation->sensor_count; c++) {
+        formats[c].type = request->pixels ? request->pixels : formats[c].type;
         if (add_camera(workload, &formats[c], err) < 0)
             return -1;
+    }
     return make_frames(workload, team, err);
 }
 

@@ -153,6 +153,83 @@ static void bench_can_tell_a_wrong_output(void **state)
     assert_int_equal(access(folder, F_OK), -1);
 }
 
+static void an_instrument_is_checked_from_its_pixels_whole_and_in_slices(void **state)
+{
+    (void)state;
+    json_t *report =
+        expect_json(run_aortc("bench", "planet-sh", "--devices", "cpu", "--slices", "16", "--alone",
+                              "--frames", "20", "--rate", "50", "--wait", "semaphore", "--json"));
+    assert_int_equal(json_number_at(report, "0.inputs"), 240 * 240);
+    assert_int_equal(json_number_at(report, "0.actuators"), 41 * 41);
+    double error = json_number_at(report, "0.trials.0.slope_error");
+    assert_true(error > 0 && error < 1e-6);
+    assert_below(json_number_at(report, "0.trials.0.error"), 1e-5);
+    json_decref(report);
+
+    expect_status(run_aortc("bench", "planet-sh", "--to-modes", "--save", "sh"), 0);
+    assert_contains(expect_status(run_aortc("bench", "tiny", "--save", "sh"), 2).err, "exists");
+    report = expect_json(run_aortc("bench", "--config", "sh/loop.cfg", "--pixels", "float32",
+                                   "--devices", "cpu", "--alone", "--frames", "10", "--rate", "50",
+                                   "--wait", "semaphore", "--json"));
+    assert_int_equal(json_number_at(report, "0.modes"), 990);
+    assert_int_equal(json_number_at(report, "0.actuators"), 0);
+    json_decref(report);
+}
+
+/* The daemon's slopes are near the model's, and those of another frame are not. */
+static void check_sensor(const char *calibrate, const char *centroid)
+{
+    write_text("ao.cfg", textf("input = {stream = \"wfs\";};\n"
+                               "calibrate = {dark = \"dark.fits\"; %s};\n"
+                               "centroid = {grid = 3; size = [9, 7]; pitch = 9.4; origin = [1, 2];"
+                               "valid = \"valid.fits\"; output = \"slopes\"; %s};\n"
+                               "reconstruct = {matrix = \"w.fits\"; output = \"modes\";};",
+                               calibrate, centroid));
+    json_t *report = expect_json(run_aortc("bench", "--config", "ao.cfg", "--alone", "--frames",
+                                           "10", "--rate", "100", "--wait", "semaphore", "--json"));
+    double error = json_number_at(report, "0.trials.0.slope_error");
+    assert_true(error > 0 && error < 1e-5);
+    json_decref(report);
+
+    struct workload workload = {0};
+    struct error err;
+    assert_ok(workload_open(&workload, &(struct bench_request){.config = "ao.cfg"}, &err) == 0,
+              err);
+    assert_below(workload.borrowed, 5);
+    float slopes[16];
+    elements_convert(slopes, ELEMENT_F32, workload.inputs, ELEMENT_F64, 16);
+    struct bench_result result = {.name = "stale", .trial_count = 1};
+    result.trials[0].slope_error = workload_slope_error(&workload, 0, 1, slopes);
+    assert_int_equal(bench_verdict(&result, &err), -1);
+    assert_contains(err.text, "slopes");
+    workload_close(&workload);
+}
+
+static void bench_has_a_float64_model_of_each_method(void **state)
+{
+    (void)state;
+    float dark[32 * 32], flat[32 * 32], spot[9 * 7], w[16 * 3];
+    for (int i = 0; i < 32 * 32; i++) {
+        dark[i] = 100 + (float)(i % 13) / 7;
+        flat[i] = i % 97 ? 1 + (float)(i % 7) / 50 : 0;
+    }
+    for (int i = 0; i < 9 * 7; i++)
+        spot[i] = expf(-(powf((float)(i % 9 - 4), 2) + powf(floorf((float)i / 9) - 3, 2)) / 6);
+    for (int i = 0; i < 16 * 3; i++)
+        w[i] = sinf((float)(i * i)) / 4;
+    save_floats("dark.fits", shape_2d(32, 32), dark);
+    save_floats("flat.fits", shape_2d(32, 32), flat);
+    save_floats("spot.fits", shape_2d(9, 7), spot);
+    save_floats("valid.fits", shape_2d(3, 3), (float[]){1, 1, 1, 0, 1, 1, 1, 1, 1});
+    save_floats("w.fits", shape_2d(16, 3), w);
+    save_floats("reference.fits", shape_1d(16), w);
+    check_sensor("mask = \"flat.fits\"; normalize = true; scale = 1e5;",
+                 "brightest = 11; order = \"xyxy\"; reference = \"reference.fits\";");
+    check_sensor("flat = \"flat.fits\";", "method = \"weighted\"; weights = \"spot.fits\";"
+                                          "threshold = [10, 20, 30, 40, 50, 60, 70, 80, 90];");
+    check_sensor("", "method = \"correlation\"; template = \"spot.fits\";");
+}
+
 static void bench_names_what_is_wrong(void **state)
 {
     (void)state;
@@ -163,6 +240,8 @@ static void bench_names_what_is_wrong(void **state)
         "cuda:63 is missing");
     assert_contains(expect_status(run_aortc("bench", "--rate", "1,5"), 2).err, "decimal point");
     assert_contains(expect_status(run_aortc("bench", "--frame", "10"), 2).err, "unknown option");
+    assert_contains(expect_status(run_aortc("bench", "solar", "--cameras", "2"), 2).err, "its own");
+    assert_contains(expect_status(run_aortc("bench", "--pixels", "red"), 2).err, "real type");
 }
 
 static void devices_lists_each_card_with_its_engine(void **state)
@@ -189,6 +268,8 @@ int main(void)
         scratch_test(bench_leaves_the_configured_streams_untouched),
         scratch_test(bench_runs_on_a_workers_devices_and_times_the_link),
         scratch_test(bench_can_tell_a_wrong_output),
+        scratch_test(an_instrument_is_checked_from_its_pixels_whole_and_in_slices),
+        scratch_test(bench_has_a_float64_model_of_each_method),
         scratch_test(bench_names_what_is_wrong),
         scratch_test(devices_lists_each_card_with_its_engine),
     };
