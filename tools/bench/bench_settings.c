@@ -123,7 +123,10 @@ static int set_multiplies(const struct making *making, const struct bench_reques
     return 0;
 }
 
-/* With --devices of CPU threads alone, no sensor is left to go to a card. */
+/*
+ * An instrument publishes its slopes, so that they can be checked. If --devices names CPU threads
+ * alone, those measure the windows too. Otherwise the plan places the sensor.
+ */
 static int place_sensor(const struct making *making, const struct bench_request *request,
                         size_t sensor)
 {
@@ -135,7 +138,9 @@ static int place_sensor(const struct making *making, const struct bench_request 
     snprintf(output, sizeof output, "bench_slopes%zu", sensor);
     if (request->instrument && set_in(making, centroid, "output", output) < 0)
         return -1;
-    return 0;
+    if (!request->devices || strstr(request->devices, "cuda") || strchr(request->devices, '/'))
+        return 0;
+    return set_in(making, settings_input(making->settings, sensor), "devices", request->devices);
 }
 
 int bench_settings_slice(struct settings *settings, size_t slices, struct error *err)
