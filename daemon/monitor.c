@@ -49,28 +49,30 @@ static void note_error(struct monitor *monitor, const char *text)
     snprintf(monitor->status.last_error, sizeof monitor->status.last_error, "%s", text);
 }
 
-static const char *rejection_text(enum verdict verdict)
-{
-    switch (verdict) {
-    case VERDICT_LOW_FLUX:
-    case VERDICT_FAINT:
-        return "its flux was below calibrate.min_flux";
-    case VERDICT_NO_LIGHT:
-        return "it had no light";
-    case VERDICT_DARK:
-        return "it was dark, by calibrate.min_flux_share or centroid.min_spots";
-    default:
-        return "a pixel or a result was not finite";
-    }
-}
-
 static void write_reason(char *text, size_t size, enum open_reason reason,
                          const struct loop_report *report)
 {
-    if (open_reason_is_fault(reason) && *report->readings.faults.culprit)
-        snprintf(text, size, "%s (%s)", open_reason_text(reason), report->readings.faults.culprit);
+    const struct faults *faults = &report->readings.faults;
+    char why[128] = "";
+    if (reason == OPEN_REJECTED_FRAMES)
+        snprintf(why, sizeof why, ", the last because %s", verdict_text(faults->rejection));
+    else if (open_reason_blames_command(reason))
+        snprintf(why, sizeof why, " (the worst is mode %zu)", faults->worst_mode);
+    if (open_reason_is_fault(reason) && *faults->culprit)
+        snprintf(text, size, "%s%s (%s)", open_reason_text(reason), why, faults->culprit);
     else
-        snprintf(text, size, "%s", open_reason_text(reason));
+        snprintf(text, size, "%s%s", open_reason_text(reason), why);
+}
+
+static void write_trouble(char *text, size_t size, struct trouble trouble)
+{
+    if (trouble.frames)
+        snprintf(text, size, "the mirror is holding: frame after frame is passed over because %s",
+                 verdict_text(trouble.frames));
+    else if (trouble.nearing == OPEN_SATURATION)
+        snprintf(text, size, "saturated: many of the modes or actuators are at their limit");
+    else
+        snprintf(text, size, "%s", open_reason_text(trouble.nearing));
 }
 
 static void log_rejection(const struct monitor *monitor, const struct loop_report *report)
@@ -80,7 +82,7 @@ static void log_rejection(const struct monitor *monitor, const struct loop_repor
         if (report->rejected_for[i] > monitor->report.rejected_for[i])
             sensor = monitor->status.sensors[i].name;
     log_warning("rejected a frame%s%s: %s (%" PRIu64 " so far)", *sensor ? " of sensor " : "",
-                sensor, rejection_text(report->last_rejection), report->rejected);
+                sensor, verdict_text(report->last_rejection), report->rejected);
 }
 
 /* A camera whose every frame is lost would otherwise only look silent. */
@@ -106,6 +108,9 @@ static void log_news(struct monitor *monitor, const struct loop_report *report)
     const struct loop_report *before = &monitor->report;
     if (report->rejected > before->rejected)
         log_rejection(monitor, report);
+    if (report->held > before->held)
+        log_warning("held the command for a frame: %s (%" PRIu64 " so far)",
+                    verdict_text(report->last_hold), report->held);
     for (size_t i = 0; i < monitor->status.sensor_count; i++) {
         if (before->sensors[i].flowing && !report->sensors[i].flowing)
             log_notice("waiting for frames on %s", monitor->status.sensors[i].stream);
@@ -167,6 +172,9 @@ static void fill_counts(struct monitor *monitor, const struct loop_report *repor
     status->frames = report->frames;
     status->missed = report->missed;
     status->rejected = report->rejected;
+    status->held = report->held;
+    status->locked = report->readings.locked;
+    write_trouble(status->trouble, sizeof status->trouble, report->readings.trouble);
     status->flux = report->readings.parts[0].flux;
     status->saturated_frames = report->readings.limited_frames;
     status->saturated_modes = status->saturations = status->clipped = status->empty_subapertures =
@@ -389,7 +397,8 @@ void monitor_stop(struct monitor *monitor)
     sem_post(&monitor->ending);
     pthread_join(monitor->thread, NULL);
     monitor->status.state = STATUS_STOPPED;
-    monitor->status.closed = false;
+    monitor->status.closed = monitor->status.locked = false;
+    monitor->status.trouble[0] = '\0';
     status_publish(monitor->writer, &monitor->status);
     status_writer_close(monitor->writer);
     pthread_mutex_destroy(&monitor->mutex);

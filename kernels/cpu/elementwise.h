@@ -64,6 +64,20 @@ struct gain_adaptation {
     float *gain;
 };
 
+/* One frame as the runaway guard sees it. The error is modes − setpoint. */
+struct loop_vectors {
+    const float *modes, *setpoint, *command;
+    const float *in_use; /* 1 or 0 */
+    /* Running means of the error and of its square, which take in this frame with these weights. */
+    float *mean, *open_loop;
+    float mean_weight, open_loop_weight;
+};
+
+/* Over the modes in use: the sums of error², command² and mean², and the sum of open_loop. */
+struct loop_powers {
+    float error, command, mean_error, open_loop;
+};
+
 /* Of the pixels that are above a threshold, or below minus that. */
 struct pixel_tally {
     float sum, negative_squares;
@@ -116,6 +130,10 @@ struct elementwise {
     bool (*advance_section)(const struct section_vectors *section, float *x, size_t count);
     /* By the rule in docs/control.md. */
     void (*adapt_gains)(const struct gain_adaptation *step, size_t count);
+    /* Σ in_use·(a − b)². Here and in measure_loop, each term is capped so that the sum is finite.
+     */
+    float (*distance)(const float *a, const float *b, const float *in_use, size_t count);
+    struct loop_powers (*measure_loop)(const struct loop_vectors *vectors, size_t count);
     /* mean ← mean + weight·(y² − mean), where y² is capped so that it stays finite. */
     void (*track_squares)(const float *y, float weight, float *mean, size_t count);
     /* Adds `groups` groups of pixels, which begin `stride` apart, to the tally. */

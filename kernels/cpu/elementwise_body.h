@@ -397,6 +397,7 @@ TARGET static void tally(const float *pixels, size_t stride, size_t groups, floa
 }
 
 #include "kernels/cpu/control_body.h"
+#include "kernels/cpu/guard_body.h"
 #include "kernels/cpu/window_body.h"
 
 const struct elementwise TABLE = {
@@ -414,6 +415,8 @@ const struct elementwise TABLE = {
     .multiply_add = multiply_add,
     .advance_section = advance_section,
     .adapt_gains = adapt_gains,
+    .distance = distance,
+    .measure_loop = measure_loop,
     .track_squares = track_squares,
     .tally = tally,
 };

@@ -431,8 +431,11 @@ void control_hold(struct control *control, uint64_t frames)
 {
     history_repeat(&control->commands, frames);
     history_repeat(&control->disturbances, frames);
-    if (control->auto_gain)
+    if (control->auto_gain) {
         auto_gain_hold(control->auto_gain, frames);
+        copy_modes(control, control->vectors[GAIN], auto_gain_values(control->auto_gain));
+    }
+    control->measured = NULL;
     control->prepared = false;
 }
 
@@ -466,6 +469,11 @@ const bool *control_in_use(const struct control *control)
 const float *control_max_steps(const struct control *control)
 {
     return control->vectors[MAX_STEP];
+}
+
+const float *control_setpoint(const struct control *control)
+{
+    return control->vectors[SETPOINT];
 }
 
 const float *control_command(const struct control *control)

@@ -63,6 +63,7 @@ void control_take_command(struct control *control, const float *command);
 /* For each mode: whether it has a gain and a limit other than 0. */
 const bool *control_in_use(const struct control *control);
 const float *control_max_steps(const struct control *control);
+const float *control_setpoint(const struct control *control);
 
 /* Of the last step committed. Padded. The first is what reached the mirror of the second. */
 const float *control_command(const struct control *control);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-const char *const on_fault_words[] = {"hold", "zero", NULL};
+const char *const on_fault_words[] = {"hold", "zero", "auto", NULL};
 
 void controller_set_output(struct controller *controller, size_t modes,
                            struct command_traits traits)

@@ -6,9 +6,10 @@
 #ifndef LIB_CONTROL_CONTROLLER_H
 #define LIB_CONTROL_CONTROLLER_H
 
+#include "lib/control/runaway_guard.h"
 #include "lib/part/part.h"
 
-enum on_fault { ON_FAULT_HOLD, ON_FAULT_ZERO };
+enum on_fault { ON_FAULT_HOLD, ON_FAULT_ZERO, ON_FAULT_AUTO };
 
 /* The pipeline's policy for a closed loop. Every controller's settings begin with this. */
 struct loop_policy {
@@ -16,6 +17,7 @@ struct loop_policy {
     double saturation_fraction;
     long saturation_frames, max_rejected, blend_frames;
     enum on_fault on_fault;
+    bool runaway_guard;
 };
 
 extern const char *const on_fault_words[];
@@ -35,19 +37,28 @@ extern const char *const on_fault_words[];
      .help = "On closing, what a mirror holds besides the loop's command fades over so many " \
              "frames"}, \
     {POLICY_KEY(on_fault), OPTION_CHOICE, LIVE, .words = on_fault_words, \
-     .help = "What the mirrors do when the loop opens by itself: stay, or ramp to their offsets"}
+     .fallback = ON_FAULT_AUTO, \
+     .help = "What the mirrors do when the loop opens by itself: stay, or ramp to their offsets. " \
+             "auto ramps after a runaway or saturation, and otherwise stays"}, \
+    {POLICY_KEY(runaway_guard), OPTION_BOOL, LIVE, .fallback = 1, \
+     .help = "Opens a loop that runs away or whose camera freezes, and holds the command through " \
+             "a wild frame. Switch it off only for experiments"}
 /* clang-format on */
 
 struct controller {
     struct part part;
     struct command_traits traits;
     size_t modes_in_use;
+    /* The pipeline's: a controller need not know that it is watched. */
+    struct runaway_guard *guard;
+    size_t guard_state; /* where the guard's piece begins in the part's state */
 };
 
 /*
  * These run on the loop's thread, and none allocates, logs or locks. Vectors are padded. A frame
  * goes `draft` or `ramp`, then any `correct`, then `commit`; a rejected frame ends in `hold`
- * instead, and must leave no other trace. The last three hooks are optional.
+ * instead, and must leave no other trace. A held frame has only `hold` and then `repeat`. The hooks
+ * from `count_limited` on are optional.
  */
 struct controller_type {
     struct part_type part;
@@ -76,6 +87,10 @@ struct controller_type {
     size_t (*count_limited)(const struct controller *controller);
     /* So many frames were missed or rejected, and the mirrors held their shape through them. */
     void (*hold)(struct controller *controller, uint64_t frames);
+    /* Sets any outputs but the first for a held frame, from the state alone. */
+    void (*repeat)(struct controller *controller);
+    /* What the modes are driven to, unless that is 0. */
+    const float *(*setpoint)(const struct controller *controller);
     /* Work that can wait until the frame is done with. It changes nothing that `save` gives. */
     void (*rest)(struct controller *controller);
 };

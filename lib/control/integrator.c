@@ -407,6 +407,17 @@ static void hold(struct controller *controller, uint64_t frames)
     control_hold(law_of(controller), frames);
 }
 
+static void repeat(struct controller *controller)
+{
+    controller->part.values[OUTPUT_OPEN_LOOP] = control_open_loop(law_of(controller));
+    controller->part.values[OUTPUT_GAIN] = control_gains(law_of(controller));
+}
+
+static const float *setpoint(const struct controller *controller)
+{
+    return control_setpoint(law_of(controller));
+}
+
 static void rest(struct controller *controller)
 {
     control_prepare(law_of(controller));
@@ -476,5 +487,7 @@ const struct controller_type integrator_controller = {
     .take_command = take_command,
     .count_limited = count_limited,
     .hold = hold,
+    .repeat = repeat,
+    .setpoint = setpoint,
     .rest = rest,
 };

@@ -1,5 +1,6 @@
 #include "lib/loop/frame_sets.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -16,6 +17,10 @@ static const int64_t KEEP_NS = 20 * NS_PER_MS;
 /* After so long the devices stop waiting for the rest of a set. */
 static const int64_t PAUSE_NS = 100 * NS_PER_MS;
 
+/* A frame is stale once it has been in so many times its sensor's usual number of sets, and more.
+ */
+enum { STALE_FACTOR = 4, STALE_MARGIN = 4 };
+
 enum place { PLACE_EMPTY, PLACE_PARTLY, PLACE_FILLED };
 
 struct camera {
@@ -29,6 +34,8 @@ struct camera {
     /* With sync = "latest": which of the sensor's copies has the frame that is held. */
     size_t copy;
     enum element_type held_type; /* ELEMENT_NONE if there is none */
+    uint64_t held_sets;          /* that this frame has been in */
+    double usual_sets;           /* the most that recent frames were in, or 0 before the second */
 
     bool flowing;
     int64_t heard_ns;     /* its last frame, or the start of the wait for one */
@@ -212,6 +219,9 @@ static void hold_frame(struct frame_sets *sets, size_t sensor, const struct fram
     if (!reader_intact(camera->reader, frame))
         return;
     give_up(sets, sensor);
+    if (camera->held_sets > 0)
+        camera->usual_sets = fmax((double)camera->held_sets, camera->usual_sets * 15 / 16);
+    camera->held_sets = 0;
     camera->copy = !camera->copy;
     camera->held_type = camera->type;
     camera->used++;
@@ -490,6 +500,12 @@ static uint64_t missed_since_whole(const struct frame_sets *sets)
     return missed;
 }
 
+static bool is_stale(const struct camera *camera)
+{
+    return camera->usual_sets > 0 &&
+           (double)camera->held_sets > STALE_FACTOR * camera->usual_sets + STALE_MARGIN;
+}
+
 bool frame_sets_use(struct frame_sets *sets, struct frame_set *set)
 {
     if (sets->lacking > 0)
@@ -499,8 +515,11 @@ bool frame_sets_use(struct frame_sets *sets, struct frame_set *set)
         struct camera *camera = &sets->cameras[i];
         camera->place = PLACE_EMPTY;
         camera->unused_before = unused_frames(camera);
-        if (!is_waited_for(sets, i))
+        if (!is_waited_for(sets, i)) {
+            camera->held_sets++;
+            set->stale |= is_stale(camera);
             continue;
+        }
         camera->used++;
         camera->unhashed = true;
         set->origin = &camera->frame;

@@ -33,6 +33,7 @@ struct frame_set {
     const struct frame *origin; /* of the first sensor that is waited for */
     int64_t seen_ns;            /* of the frame that made it whole */
     uint64_t missed;            /* sets since the last whole one */
+    bool stale;                 /* a sensor that is not waited for is long overdue */
 };
 
 /* Takes the whole set for pipeline_compute. False if it has been given up meanwhile. */

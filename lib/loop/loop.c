@@ -122,7 +122,11 @@ static void move_if_due(struct loop *loop, int64_t now)
 
 static void count_frame(struct loop *loop, const struct frame_facts *facts)
 {
-    if (facts->verdict == VERDICT_GOOD) {
+    if (verdict_is_held(facts->verdict)) {
+        loop->counts.held++;
+        loop->counts.last_hold = facts->verdict;
+    }
+    if (verdict_gives_outputs(facts->verdict)) {
         histogram_record(&loop->latencies, facts->published_ns - facts->seen_ns);
         loop->counts.frames++;
     } else if (facts->verdict == VERDICT_NO_DEVICE) {
@@ -139,7 +143,7 @@ static void count_frame(struct loop *loop, const struct frame_facts *facts)
 /* The mirror holds while a lost device's rows are moved, but for no longer than without frames. */
 static void watch_devices(struct loop *loop, const struct frame_facts *facts)
 {
-    if (facts->verdict == VERDICT_GOOD)
+    if (verdict_gives_outputs(facts->verdict))
         loop->device_failed_ns = 0;
     if (facts->verdict != VERDICT_NO_DEVICE)
         return;
@@ -180,11 +184,13 @@ static void process(struct loop *loop)
     if (!frame_sets_use(loop->sets, &set))
         return;
     bool zeroing = pipeline_is_zeroing(loop->pipeline);
+    if (set.stale)
+        pipeline_mark_stale(loop->pipeline);
     enum verdict verdict = pipeline_compute(loop->pipeline, set.missed);
     int64_t published_ns = publish_results(loop->publisher, generation, set.origin);
     bool closed = pipeline_is_closed(loop->pipeline);
     pipeline_complete(loop->pipeline);
-    if (verdict == VERDICT_GOOD)
+    if (verdict_gives_outputs(verdict))
         publish_remainder(loop->publisher, generation, closed, set.origin);
 
     struct frame_facts facts = {set.origin->count, set.missed,   set.origin->atime,

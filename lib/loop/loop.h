@@ -59,7 +59,8 @@ const struct histogram *loop_latencies(const struct loop *loop);
 struct loop_report {
     uint64_t generation;
     uint64_t frames, missed, rejected;
-    enum verdict last_rejection;
+    uint64_t held; /* of the frames */
+    enum verdict last_rejection, last_hold;
     uint64_t rejected_for[SENSORS_MAX]; /* by the sensor whose frame was to blame, if any was */
     bool flowing;                       /* all sensors are */
     struct sensor_report sensors[SENSORS_MAX];

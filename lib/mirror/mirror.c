@@ -199,6 +199,11 @@ enum verdict mirror_draft_channels(struct mirror *mirror)
                 channels->sum.goal);
 }
 
+void mirror_repeat(struct mirror *mirror)
+{
+    mirror->part.values[0] = is_slow(mirror) ? NULL : gate_held(mirror->gate);
+}
+
 static bool is_wild(const struct mirror *mirror, const float *wanted, const float *sent)
 {
     return largest_difference(sent, wanted, mirror->actuators) >

@@ -36,6 +36,9 @@ enum verdict mirror_draft_ramp(struct mirror *mirror, uint32_t writes);
 /* The write that an update of a channel asks for, if any does. */
 enum verdict mirror_draft_channels(struct mirror *mirror);
 
+/* In place of a draft, and with no commit: writes again what is held, unless the mirror is slow. */
+void mirror_repeat(struct mirror *mirror);
+
 /* After a good draft: whether the command was many strokes out. */
 bool mirror_finds_wild(const struct mirror *mirror);
 /* Whether the draft is a slow mirror's move that can wait for the next frame. */

@@ -28,7 +28,21 @@ enum verdict {
     VERDICT_NO_DEVICE,  /* a device did not deliver its rows */
     VERDICT_DARK,       /* far less light than recent frames had, or too few spots */
     VERDICT_FAINT,      /* below calibrate.min_flux, but not yet for min_flux_frames */
+    VERDICT_WILD,       /* held: the modes jumped far more than they usually do */
+    VERDICT_STALE,      /* held: a sensor with sync = "latest" is long overdue */
+    VERDICT_SATURATED,  /* too many pixels are at calibrate.saturation */
 };
+
+/* A held frame gives all its outputs, but its command and its mirrors repeat the last ones. */
+static inline bool verdict_is_held(enum verdict verdict)
+{
+    return verdict == VERDICT_WILD || verdict == VERDICT_STALE;
+}
+
+static inline bool verdict_gives_outputs(enum verdict verdict)
+{
+    return verdict == VERDICT_GOOD || verdict_is_held(verdict);
+}
 
 /* An option that can name an array, and the array if it does. */
 struct named_array {

@@ -87,6 +87,18 @@ static struct part_setup make_setup(const struct building *building, size_t plac
     return setup;
 }
 
+/* Every controller gets a guard, whose state is recorded as a piece of the controller's. */
+static int add_guard(struct controller *controller, struct error *err)
+{
+    struct part *part = &controller->part;
+    controller->guard = runaway_guard_create(part->form.count, controller->traits.in_use, err);
+    if (!controller->guard)
+        return -1;
+    controller->guard_state =
+        part_add_state(part, "guard", runaway_guard_state_size(controller->guard));
+    return 0;
+}
+
 static int create_part(const struct building *building, size_t place, struct error *err)
 {
     struct generation *generation = building->generation;
@@ -103,6 +115,7 @@ static int create_part(const struct building *building, size_t place, struct err
     if (group->kind->role == ROLE_CONTROLLER) {
         generation->controller = (struct controller *)part;
         generation->policy = group->values;
+        return add_guard(generation->controller, err);
     }
     if (group->kind->role == ROLE_MIRROR)
         generation->mirrors[place + generation->mirror_count - generation->part_count] =
@@ -403,6 +416,8 @@ void generation_free(struct generation *generation)
     }
     for (size_t i = 0; i < generation->channel_count; i++)
         free(generation->channels[i].values);
+    if (generation->controller)
+        runaway_guard_free(generation->controller->guard);
     for (size_t i = 0; i < generation->part_count; i++)
         if (generation->parts[i])
             generation->parts[i]->type->destroy(generation->parts[i]);

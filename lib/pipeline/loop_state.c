@@ -7,9 +7,16 @@ static struct loop_state opened(struct loop_state state, enum open_reason reason
     bool stops =
         reason == OPEN_BY_COMMAND || reason == OPEN_OUTPUT_LOST || reason == OPEN_MIRROR_WRITTEN;
     bool was_closed = state.open == OPEN_NOT;
-    return (struct loop_state){
-        .open = was_closed ? reason : state.open,
-        .zeroing = !stops && (state.zeroing || (was_closed && policy->on_fault == ON_FAULT_ZERO))};
+    bool ramps = policy->on_fault == ON_FAULT_AUTO ? open_reason_blames_command(reason)
+                                                   : policy->on_fault == ON_FAULT_ZERO;
+    return (struct loop_state){.open = was_closed ? reason : state.open,
+                               .zeroing = !stops && (state.zeroing || (was_closed && ramps))};
+}
+
+struct loop_state loop_state_after_runaway(struct loop_state state, enum runaway cause,
+                                           const struct loop_policy *policy)
+{
+    return opened(state, open_reason_of_runaway(cause), policy);
 }
 
 static bool reached(uint32_t run, long limit)
@@ -94,6 +101,44 @@ const char *open_reason_text(enum open_reason reason)
     case OPEN_SATURATION:
         return "lasting saturation: control.saturation_fraction of the modes or actuators in use "
                "were at their limit for control.saturation_frames frames";
+    case OPEN_RUNAWAY_WORSE:
+        return "runaway: the mirror is at its limits and makes the error worse; check the matrix's "
+               "sign, the mirror's alignment and the gain";
+    case OPEN_RUNAWAY_RINGING:
+        return "runaway: the mirror is ringing between its limits; lower the gain";
+    case OPEN_RUNAWAY_BLIND:
+        return "runaway: the mirror is at its limits and the sensor does not respond to it; check "
+               "the mirror's alignment and its driver";
+    case OPEN_RUNAWAY_GROWTH:
+        return "runaway: the error grows exponentially; check the matrix's sign and the gain";
+    case OPEN_RUNAWAY_FROZEN:
+        return "frozen camera: the modes stayed identical while the command ran away";
+    }
+    return "";
+}
+
+const char *verdict_text(enum verdict verdict)
+{
+    switch (verdict) {
+    case VERDICT_GOOD:
+        return "";
+    case VERDICT_NOT_FINITE:
+        return "a pixel or a result was not finite";
+    case VERDICT_NO_LIGHT:
+        return "it had no light";
+    case VERDICT_LOW_FLUX:
+    case VERDICT_FAINT:
+        return "its flux was below calibrate.min_flux";
+    case VERDICT_NO_DEVICE:
+        return "a device did not deliver its rows";
+    case VERDICT_DARK:
+        return "it was dark, by calibrate.min_flux_share or centroid.min_spots";
+    case VERDICT_WILD:
+        return "its modes jumped over ten times as far as usual";
+    case VERDICT_STALE:
+        return "a sensor with sync = \"latest\" has stopped";
+    case VERDICT_SATURATED:
+        return "it was saturated: over a quarter of its pixels reached calibrate.saturation";
     }
     return "";
 }

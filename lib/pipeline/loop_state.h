@@ -23,6 +23,12 @@ enum open_reason {
     OPEN_MIRROR_WRITTEN,
     OPEN_INPUT_FROZEN,
     OPEN_NO_SETS,
+    /* These follow the order of enum runaway. */
+    OPEN_RUNAWAY_WORSE,
+    OPEN_RUNAWAY_RINGING,
+    OPEN_RUNAWAY_BLIND,
+    OPEN_RUNAWAY_GROWTH,
+    OPEN_RUNAWAY_FROZEN,
 };
 
 enum loop_event {
@@ -52,6 +58,22 @@ struct loop_state {
 struct loop_state loop_state_next(struct loop_state state, enum loop_event event,
                                   const struct loop_policy *policy);
 
+/* For a closed loop in which the guard has found `cause`. */
+struct loop_state loop_state_after_runaway(struct loop_state state, enum runaway cause,
+                                           const struct loop_policy *policy);
+
+static inline enum open_reason open_reason_of_runaway(enum runaway cause)
+{
+    return (enum open_reason)(OPEN_RUNAWAY_WORSE + (cause - RUNAWAY_WORSE));
+}
+
+/* Whether the command is itself the fault, so that the mirror's last shape is not worth keeping. */
+static inline bool open_reason_blames_command(enum open_reason reason)
+{
+    return reason == OPEN_SATURATION ||
+           (reason >= OPEN_RUNAWAY_WORSE && reason <= OPEN_RUNAWAY_FROZEN);
+}
+
 static inline bool open_reason_is_fault(enum open_reason reason)
 {
     return reason >= OPEN_LOW_FLUX;
@@ -59,5 +81,7 @@ static inline bool open_reason_is_fault(enum open_reason reason)
 
 /* Such as "low flux: ...". Empty for OPEN_NOT. */
 const char *open_reason_text(enum open_reason reason);
+/* Why a frame was rejected or held, such as "it had no light". */
+const char *verdict_text(enum verdict verdict);
 
 #endif

@@ -1,5 +1,7 @@
 #include "lib/pipeline/mirrors.h"
 
+#include <math.h>
+
 /* Until the controller commits, this is the command of the frame before. */
 static const float *kept_command(const struct generation *generation)
 {
@@ -61,12 +63,19 @@ enum verdict mirrors_draft_move(const struct generation *generation, uint32_t ra
     return verdict;
 }
 
-void cuts_add(struct cuts *cuts, const struct loop_policy *policy, size_t count, size_t in_use)
+void mirrors_repeat(const struct generation *generation)
+{
+    for (size_t i = 0; i < generation->mirror_count; i++)
+        mirror_repeat(generation->mirrors[i]);
+}
+
+float cuts_add(struct cuts *cuts, const struct loop_policy *policy, size_t count, size_t in_use)
 {
     if (count == 0)
-        return;
+        return 0;
     cuts->any = true;
     cuts->saturated |= (double)count >= policy->saturation_fraction * (double)in_use;
+    return (float)count / (float)in_use;
 }
 
 struct cuts mirrors_commit(const struct generation *generation, struct part_readings *readings)
@@ -83,7 +92,8 @@ struct cuts mirrors_commit(const struct generation *generation, struct part_read
             controller_type(controller)
                 ->correct(controller, outcome.first_mode, outcome.modes, outcome.reached,
                           outcome.wild);
-        cuts_add(&cuts, generation->policy, outcome.clipped_in_use, outcome.in_use);
+        float share = cuts_add(&cuts, generation->policy, outcome.clipped_in_use, outcome.in_use);
+        cuts.actuators = fmaxf(cuts.actuators, share);
     }
     return cuts;
 }

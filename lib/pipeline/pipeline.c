@@ -14,6 +14,7 @@
 enum {
     TIMED_EVERY = 16, /* reading the clock on every frame would show in the latency */
     RESIDUAL_FRAMES = 256,
+    TROUBLE_FRAMES = 8, /* in a row; fewer bad frames are not worth an operator's attention */
 };
 
 struct pipeline {
@@ -25,12 +26,15 @@ struct pipeline {
     struct pass pass;
     uint32_t ramp;  /* while the mirrors go to zero: the writes that are left, with this one */
     size_t drafted; /* the shared stage to go on with */
-    bool computed, mirrors_drafted;
+    bool stale, computed, mirrors_drafted;
+    enum verdict held;            /* why the command is held, or VERDICT_GOOD */
     const struct sensor *culprit; /* once the frame is computed */
     struct part_times times;
     struct intake intake;
 
     uint64_t frames, good_frames;
+    uint64_t idle_run;         /* frames in a row that were held or rejected */
+    enum verdict idle_verdict; /* of the last of them */
     float *mean_squares;
     struct pipeline_readings readings;
 };
@@ -147,15 +151,15 @@ bool pipeline_is_zeroing(const struct pipeline *pipeline)
     return pipeline->state.zeroing;
 }
 
-void pipeline_blame(struct pipeline *pipeline, enum loop_event event, const char *culprit)
+static void enter_state(struct pipeline *pipeline, struct loop_state next, const char *culprit)
 {
     const struct generation *generation = pipeline->generation;
-    if (!generation->controller)
-        return;
     bool was_closed = pipeline_is_closed(pipeline);
-    pipeline->state = loop_state_next(pipeline->state, event, generation->policy);
+    pipeline->state = next;
     if (!was_closed || pipeline_is_closed(pipeline))
         return;
+    runaway_guard_restart(generation->controller->guard);
+    pipeline->idle_run = 0;
     for (size_t i = 0; i < generation->stage_count; i++) {
         struct stage *stage = generation_stage(generation, i);
         if (stage_type(stage)->opened)
@@ -165,8 +169,19 @@ void pipeline_blame(struct pipeline *pipeline, enum loop_event event, const char
     if (open_reason_is_fault(pipeline->state.open)) {
         faults->count++;
         faults->last = pipeline->state.open;
+        faults->rejection = pipeline->pass.verdict;
         *stpncpy(faults->culprit, culprit ? culprit : "", sizeof faults->culprit - 1) = '\0';
     }
+}
+
+void pipeline_blame(struct pipeline *pipeline, enum loop_event event, const char *culprit)
+{
+    const struct generation *generation = pipeline->generation;
+    if (!generation->controller)
+        return;
+    if (event == EVENT_ZERO && !pipeline_is_closed(pipeline))
+        runaway_guard_forget_open_loop(generation->controller->guard);
+    enter_state(pipeline, loop_state_next(pipeline->state, event, generation->policy), culprit);
 }
 
 void pipeline_signal(struct pipeline *pipeline, enum loop_event event)
@@ -284,6 +299,11 @@ const struct sensor *pipeline_culprit(const struct pipeline *pipeline)
     return progress ? &pipeline->generation->sensors[progress - pipeline->intake.sensors] : NULL;
 }
 
+void pipeline_mark_stale(struct pipeline *pipeline)
+{
+    pipeline->stale = true;
+}
+
 static void clear_vectors(const struct generation *generation, size_t first)
 {
     for (size_t i = first; i < generation->part_count; i++)
@@ -338,14 +358,42 @@ static bool mirrors_follow_frame(const struct pipeline *pipeline)
     return !pipeline->generation->controller || (pipeline->pass.closed && !pipeline->state.zeroing);
 }
 
+static const float *measured_modes(const struct generation *generation)
+{
+    return generation_input_of(generation, &generation->controller->part);
+}
+
+/* This is all of the guard's work that the mirrors wait for. */
+static enum verdict reason_to_hold(const struct pipeline *pipeline)
+{
+    const struct generation *generation = pipeline->generation;
+    if (pipeline->pass.verdict != VERDICT_GOOD || !pipeline->pass.closed || pipeline->ramp ||
+        !generation->policy->runaway_guard)
+        return VERDICT_GOOD;
+    if (pipeline->stale)
+        return VERDICT_STALE;
+    return runaway_guard_finds_wild(generation->controller->guard, measured_modes(generation))
+               ? VERDICT_WILD
+               : VERDICT_GOOD;
+}
+
+/* The mirrors are written all the same, so that a simulator which waits for them goes on. */
+static void repeat_command_and_mirrors(struct pipeline *pipeline)
+{
+    const struct generation *generation = pipeline->generation;
+    jobs_cancel(generation);
+    generation->controller->part.values[0] = controller_command(generation->controller);
+    mirrors_repeat(generation);
+    pipeline->mirrors_drafted = false;
+}
+
 static void draft_command_and_mirrors(struct pipeline *pipeline)
 {
     const struct generation *generation = pipeline->generation;
     struct pass *pass = &pipeline->pass;
     if (pass->verdict == VERDICT_GOOD && generation->controller) {
-        const struct part *part = &generation->controller->part;
-        pass->verdict = draft_command(pipeline, generation_input_of(generation, part));
-        part_times_lap(&pipeline->times, part->place);
+        pass->verdict = draft_command(pipeline, measured_modes(generation));
+        part_times_lap(&pipeline->times, generation->controller->part.place);
     }
     pipeline->mirrors_drafted =
         pass->verdict == VERDICT_GOOD && (pipeline->ramp || mirrors_follow_frame(pipeline));
@@ -379,6 +427,11 @@ enum verdict pipeline_compute(struct pipeline *pipeline, uint64_t missed)
         intake_store(intake, false);
     pipeline->ramp = ramp_left(pipeline);
     draft_shared_stages(pipeline);
+    pipeline->held = reason_to_hold(pipeline);
+    if (pipeline->held) {
+        repeat_command_and_mirrors(pipeline);
+        return pipeline->held;
+    }
     draft_command_and_mirrors(pipeline);
     if (pipeline->pass.verdict != VERDICT_GOOD) {
         jobs_cancel(generation);
@@ -407,8 +460,10 @@ static void commit_command(struct pipeline *pipeline, struct cuts *cuts)
     size_t limited = type->count_limited ? type->count_limited(controller) : 0;
     readings->saturated_modes = limited;
     readings->saturations += limited;
-    cuts_add(cuts, pipeline->generation->policy, limited, controller->modes_in_use);
+    cuts->modes = cuts_add(cuts, pipeline->generation->policy, limited, controller->modes_in_use);
     type->commit(controller, cuts->saturated);
+    if (pipeline->ramp)
+        runaway_guard_restart(controller->guard);
     if (pipeline->ramp == 1)
         pipeline_signal(pipeline, EVENT_ZERO_REACHED);
 }
@@ -424,10 +479,33 @@ static void commit_stages(struct pipeline *pipeline)
     intake_commit(&pipeline->intake, pipeline->pass.verdict, pipeline->readings.parts);
 }
 
+/* After a frame that was held or rejected. */
+static void pass_over(struct pipeline *pipeline, enum verdict verdict)
+{
+    struct controller *controller = pipeline->generation->controller;
+    hold(controller, 1);
+    if (!pipeline->pass.closed)
+        return;
+    runaway_guard_skip(controller->guard, verdict == VERDICT_WILD);
+    pipeline->idle_run++;
+    pipeline->idle_verdict = verdict;
+}
+
+/* Held frames open no loop: the frame after a wild one passes, and a stale sensor has a timeout. */
+static void complete_held_frame(struct pipeline *pipeline)
+{
+    struct controller *controller = pipeline->generation->controller;
+    commit_stages(pipeline);
+    pass_over(pipeline, pipeline->held);
+    controller->part.values[0] = controller_command(controller);
+    if (controller_type(controller)->repeat)
+        controller_type(controller)->repeat(controller);
+}
+
 /* A lost device and a faint frame have limits of their own, so they are not counted here. */
 static void count_rejection(struct pipeline *pipeline, enum verdict verdict)
 {
-    hold(pipeline->generation->controller, 1);
+    pass_over(pipeline, verdict);
     if (verdict == VERDICT_NO_DEVICE || verdict == VERDICT_FAINT)
         return;
     bool named = pipeline->culprit && pipeline->generation->sensor_count > 1;
@@ -435,9 +513,38 @@ static void count_rejection(struct pipeline *pipeline, enum verdict verdict)
                    named ? pipeline->culprit->label : NULL);
 }
 
+/* The guard watches even when it is switched off, since it also tells whether the loop is locked.
+ */
+static void judge_good_frame(struct pipeline *pipeline, struct cuts cuts)
+{
+    const struct generation *generation = pipeline->generation;
+    const struct controller *controller = generation->controller;
+    const struct controller_type *type = controller_type(controller);
+    struct guarded_frame frame = {.modes = measured_modes(generation),
+                                  .setpoint = type->setpoint ? type->setpoint(controller) : NULL,
+                                  .command = controller_command(controller),
+                                  .driving = pipeline->pass.closed && !pipeline->ramp,
+                                  .modes_cut = cuts.modes,
+                                  .actuators_cut = cuts.actuators,
+                                  .saturated = cuts.saturated};
+    enum runaway cause = runaway_guard_take(controller->guard, &frame);
+    if (cause && generation->policy->runaway_guard)
+        enter_state(pipeline, loop_state_after_runaway(pipeline->state, cause, generation->policy),
+                    NULL);
+    else
+        pipeline_signal(pipeline, cuts.saturated ? EVENT_SATURATED_FRAME : EVENT_GOOD_FRAME);
+    if (pipeline->pass.closed && !pipeline_is_closed(pipeline))
+        pipeline->readings.faults.worst_mode = runaway_guard_worst_mode(controller->guard, &frame);
+    pipeline->idle_run = 0;
+}
+
 void pipeline_complete(struct pipeline *pipeline)
 {
     const struct generation *generation = pipeline->generation;
+    if (pipeline->held) {
+        complete_held_frame(pipeline);
+        return;
+    }
     struct cuts cuts = commit_mirrors(pipeline);
     commit_command(pipeline, &cuts);
     commit_stages(pipeline);
@@ -446,7 +553,8 @@ void pipeline_complete(struct pipeline *pipeline)
         count_rejection(pipeline, pipeline->pass.verdict);
         return;
     }
-    pipeline_signal(pipeline, cuts.saturated ? EVENT_SATURATED_FRAME : EVENT_GOOD_FRAME);
+    if (generation->controller)
+        judge_good_frame(pipeline, cuts);
     float weight = 1 / (float)min_size(++pipeline->good_frames, RESIDUAL_FRAMES);
     generation->kernels->track_squares(generation->measured->part->values[0], weight,
                                        pipeline->mean_squares, generation->modes);
@@ -476,7 +584,7 @@ void pipeline_rest(struct pipeline *pipeline)
         for (size_t i = 0; i < generation->sensor_count; i++)
             intake_forget(&pipeline->intake, i);
         average_times(pipeline);
-        pipeline->computed = false;
+        pipeline->computed = pipeline->stale = false;
     }
     if (controller && controller_type(controller)->rest)
         controller_type(controller)->rest(controller);
@@ -525,11 +633,28 @@ void pipeline_restore(struct pipeline *pipeline, const float *state)
         pipeline->state = restored;
 }
 
+static struct trouble find_trouble(const struct pipeline *pipeline)
+{
+    enum runaway suspect = runaway_guard_suspicion(pipeline->generation->controller->guard);
+    struct trouble trouble = {0};
+    if (pipeline->idle_run >= TROUBLE_FRAMES)
+        trouble.frames = pipeline->idle_verdict;
+    if (suspect)
+        trouble.nearing = open_reason_of_runaway(suspect);
+    else if (pipeline->state.saturated_run >= TROUBLE_FRAMES)
+        trouble.nearing = OPEN_SATURATION;
+    return trouble;
+}
+
 void pipeline_read(const struct pipeline *pipeline, struct pipeline_readings *readings,
                    float *mean_squares)
 {
     *readings = pipeline->readings;
     readings->open = pipeline->state.open;
+    if (pipeline_is_closed(pipeline)) {
+        readings->trouble = find_trouble(pipeline);
+        readings->locked = runaway_guard_is_locked(pipeline->generation->controller->guard);
+    }
     for (size_t i = 0; !pipeline_is_closed(pipeline) && i < PARTS_MAX; i++)
         readings->parts[i].saturated_modes = 0;
     memcpy(mean_squares, pipeline->mean_squares, pipeline->generation->modes * sizeof(float));

@@ -76,6 +76,8 @@ void pipeline_pause(struct pipeline *pipeline);
 void pipeline_drop(struct pipeline *pipeline, size_t sensor);
 /* The sensor for whose frame the set is, or will be, rejected; or NULL. */
 const struct sensor *pipeline_culprit(const struct pipeline *pipeline);
+/* Before pipeline_compute: the set has a frame that is too old to steer by. */
+void pipeline_mark_stale(struct pipeline *pipeline);
 /* `missed` frames went by unseen since the last one that was computed. */
 enum verdict pipeline_compute(struct pipeline *pipeline, uint64_t missed);
 void pipeline_complete(struct pipeline *pipeline);
@@ -146,11 +148,21 @@ struct faults {
     uint64_t count;
     enum open_reason last;
     char culprit[CULPRIT_SIZE]; /* of the last; may be empty */
+    size_t worst_mode;          /* if the last blames the command */
+    enum verdict rejection; /* if the last was a run of rejected frames: that of the final one */
+};
+
+/* What is wrong with a loop that is still closed. All zero if nothing is. */
+struct trouble {
+    enum verdict frames;      /* why the recent frames gave no command */
+    enum open_reason nearing; /* a fault that will open the loop if it lasts */
 };
 
 struct pipeline_readings {
     enum open_reason open;
     struct faults faults;
+    struct trouble trouble;
+    bool locked;
     uint64_t limited_frames; /* so far, in which a mode or an actuator in use was cut */
     struct part_readings parts[PARTS_MAX];
     double time_us[PARTS_MAX]; /* recent mean of each part */

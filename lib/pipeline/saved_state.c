@@ -31,8 +31,11 @@ void saved_state_write(const struct generation *generation, struct loop_state lo
     state[STATE_SATURATED_RUN] = (float)loop.saturated_run;
     state[saved_state_size(generation) - 1] = loop.zeroing;
     EACH_PART (part, generation)
-        if (part->state_size)
+        if (part->state_size && part->type->save)
             part->type->save(part, state + offset_of(generation, part));
+    const struct controller *controller = generation->controller;
+    if (controller)
+        runaway_guard_save(controller->guard, state + STATE_PARTS + controller->guard_state);
 }
 
 bool saved_state_is_zeroing(const float *state, size_t size)
@@ -43,8 +46,11 @@ bool saved_state_is_zeroing(const float *state, size_t size)
 struct loop_state saved_state_read(const struct generation *generation, const float *state)
 {
     EACH_PART (part, generation)
-        if (part->state_size)
+        if (part->state_size && part->type->restore)
             part->type->restore(part, state + offset_of(generation, part));
+    const struct controller *controller = generation->controller;
+    if (controller)
+        runaway_guard_restore(controller->guard, state + STATE_PARTS + controller->guard_state);
     return (struct loop_state){state_count(state[STATE_REASON]),
                                state_count(state[STATE_REJECTED_RUN]),
                                state_count(state[STATE_SATURATED_RUN]),

@@ -102,5 +102,7 @@ void succession_inherit(struct generation *next, const struct generation *old)
     EACH_PART (part, next)
         if (part->type->inherit)
             part->type->inherit(part, old->parts[part->place]);
+    if (next->controller)
+        runaway_guard_inherit(next->controller->guard, old->controller->guard);
     inherit_channels(next, old);
 }

@@ -175,6 +175,25 @@ static struct generation *build(struct settings *settings, struct loading *loadi
     return generation;
 }
 
+/*
+ * The loop of a file whose state has no piece for the guard ran without one. Its settings do not
+ * say so, and today's defaults would hold frames and ramp mirrors where that loop did not.
+ */
+static void undo_later_defaults(struct settings *settings, const struct telemetry_file *file)
+{
+    if (file->state_pieces && strstr(file->state_pieces, "/guard:"))
+        return;
+    for (const struct group *group = settings->groups;
+         group < settings->groups + settings->group_count; group++) {
+        if (group->kind->role != ROLE_CONTROLLER || !group_present(group))
+            continue;
+        struct loop_policy *policy = group->values;
+        policy->runaway_guard = false;
+        if (policy->on_fault == ON_FAULT_AUTO)
+            policy->on_fault = ON_FAULT_HOLD;
+    }
+}
+
 static struct settings *load_recorded(const struct telemetry_file *file, struct error *err)
 {
     const struct changes *changes = &file->changes;
@@ -182,6 +201,8 @@ static struct settings *load_recorded(const struct telemetry_file *file, struct 
         changes->settings
             ? settings_parse(changes->settings, strlen(changes->settings), file->settings, err)
             : settings_load(file->settings, err);
+    if (settings)
+        undo_later_defaults(settings, file);
     for (size_t i = 0; settings && i < changes->array_count; i++) {
         struct setting setting;
         if (settings_find(settings, changes->arrays[i].key, &setting) && setting_array(&setting) &&

@@ -243,7 +243,7 @@ void *recorder_expect(struct recorder *recorder, const struct pipeline *pipeline
 
 static void count_drop(struct recorder *recorder, const struct frame_facts *facts)
 {
-    if (facts->verdict == VERDICT_GOOD)
+    if (verdict_gives_outputs(facts->verdict))
         atomic_fetch_add_explicit(&recorder->dropped, 1, memory_order_relaxed);
 }
 

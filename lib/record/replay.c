@@ -252,6 +252,9 @@ static int run_frame(struct replay *replay, const struct telemetry_record *recor
     feed_samples(pipeline_generation(pipeline), record);
     for (size_t i = 0; i < pipeline_generation(pipeline)->sensor_count; i++)
         pipeline_take(pipeline, i, record->values[i], record->file->columns.input_types[i], NULL);
+    /* A frame's age is not recorded, but only what the loop made of it. */
+    if (record->fields[FIELD_VERDICT] == VERDICT_STALE)
+        pipeline_mark_stale(pipeline);
     enum verdict verdict = pipeline_compute(pipeline, replay->unseen);
     pipeline_complete(pipeline);
     replay->unseen = 0;

@@ -4,7 +4,7 @@
 
 static bool is_good(const struct entry *entry)
 {
-    return entry->fields[FIELD_VERDICT] == VERDICT_GOOD;
+    return verdict_gives_outputs((enum verdict)entry->fields[FIELD_VERDICT]);
 }
 
 void series_drop(struct series *series, const struct entry *entry)

@@ -31,7 +31,10 @@ static void print_frames(const struct status *status, FILE *out)
             status->frames, status->missed);
     if (!status_names_sensors(status))
         print_losses(&status->sensors[0], out);
-    fprintf(out, ", %" PRIu64 " rejected\n", status->rejected);
+    fprintf(out, ", %" PRIu64 " rejected", status->rejected);
+    if (status->held)
+        fprintf(out, ", %" PRIu64 " held", status->held);
+    fputc('\n', out);
 }
 
 /* Whether the field has wording for the report, and a value that is worth a mention. */
@@ -131,7 +134,8 @@ void status_print(const char *name, const struct status *status, FILE *out)
     if (status->state != STATUS_STOPPED && status_age(status) > 2)
         fprintf(out, "stale        no update for %.0f s\n", status_age(status));
     bool explained = !status->closed && *status->open_reason;
-    fprintf(out, "loop         %s%s%s\n", status->closed ? "closed" : "open", explained ? ": " : "",
+    fprintf(out, "loop         %s%s%s%s\n", status->closed ? "closed" : "open",
+            status->locked ? ", locked" : "", explained ? ": " : "",
             explained ? status->open_reason : "");
     print_frames(status, out);
     fprintf(out, "latency      p50 %.1f, p99 %.1f, p99.9 %.1f, max %.1f us\n", status->latency.p50,

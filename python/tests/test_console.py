@@ -309,7 +309,7 @@ sensors = {
     star = { input = { stream = "star"; sync = "latest"; timeout = 600; }; };
 };
 reconstruct = { matrix = "matrix.npy"; devices = ["cpu"]; output = "modes"; };
-control     = { gain = 1; };
+control     = { gain = 1; runaway_guard = false; };
 mirrors = {
     tilt    = { modes = "tilt.npy"; min = -1e6; max = 1e6; devices = ["cpu"]; output = "ttm"; };
     tweeter = { modes = "maps.npy"; first_mode = 2; min = "low.npy"; max = 1e6;

@@ -9,7 +9,7 @@ import threading
 
 import numpy as np
 import pytest
-from conftest import Bench, relative_error, wait_until
+from conftest import MATRIX, Bench, relative_error, wait_until
 from scipy import signal
 
 import aortc
@@ -18,12 +18,43 @@ from aortc.console.__main__ import parse
 from aortc.console.commands import Commander
 from aortc.console.history import History, recent_latency
 from aortc.console.sampler import Ring
+from aortc.console.watch import condition_of
 
 NOTHING = (np.empty(0, np.int64), np.empty(0, np.float32))
 
 
 def of_loop(loop):
     return instrument.from_settings(loop.settings_dict(), loop.status()["modes"], loop.get_array)
+
+
+def test_closed_locked_and_in_trouble_look_different():
+    with Bench(control="gain = 0.5; max_rejected = 1000;") as bench:
+        rng, command = np.random.default_rng(1), np.zeros(3)
+        to_pixels = np.linalg.pinv(MATRIX.reshape(3, -1))
+
+        def shown():
+            condition = condition_of(bench.loop.status())
+            return condition.word, condition.tone
+
+        with pytest.raises(aortc.Error, match="is open: not closed since"):
+            bench.loop.wait_until_locked()
+        bench.loop.close_loop()
+        with pytest.raises(TimeoutError, match="has not locked"):
+            bench.loop.wait_until_locked(0.02)
+        for frame in range(150):
+            bench.step((to_pixels @ (1 + command + rng.normal(0, 0.01, 3))).reshape(4, 5))
+            command = bench.command.read().ravel()
+            if frame == 10:
+                wait_until(lambda: shown() == ("CLOSED", "plain"))
+        bench.loop.wait_until_locked()
+        assert shown() == ("CLOSED", "good")
+
+        def spoil():
+            bench.camera.write(np.full((4, 5), np.nan))
+            return shown() == ("CLOSED", "alarm")
+
+        wait_until(spoil)
+        assert "not finite" in condition_of(bench.loop.status()).reason
 
 
 def test_a_spectrum_is_scipys_welch():

@@ -142,7 +142,9 @@ static void find_residual(const struct observed_loop *loop, float *residual)
 {
     float shown = 0;
     for (size_t mode = 0; mode < OBSERVED_MODES; mode++) {
-        shown = loop->mirror.held[live_place(mode)] - COUPLING * shown;
+        const float *held = loop->mirror.held;
+        float before = held[live_place((mode + OBSERVED_MODES - 1) % OBSERVED_MODES)];
+        shown = (1 - loop->slip) * held[live_place(mode)] + loop->slip * before - COUPLING * shown;
         residual[mode] = loop->disturbance[mode] + shown;
     }
 }

@@ -33,6 +33,7 @@ struct observed_loop {
     size_t other_count;
     struct random noise;
     float disturbance[OBSERVED_MODES];
+    float slip; /* the share of each actuator's motion that the camera sees at the next one */
     float pixels[OBSERVED_PIXELS];
     const char *doing; /* for the message of a failure */
 };

@@ -10,7 +10,8 @@
 /* For a line at 0.05 of the frame rate, a gain of 0.3 and a delay of 2. */
 static const float RESONATOR[6] = {1.1734F, -2.209F, 1.1333F, 1, -1.89913F, 0.996863F};
 static const float UNITY[6] = {1, 0, 0, 1, 0, 0};
-static const char *const FILTERED = "gain = 0.3; filter = \"f.fits\";";
+/* These loops have no noise, so the guard would take each deliberate step for a wild frame. */
+static const char *const FILTERED = "gain = 0.3; filter = \"f.fits\"; runaway_guard = false;";
 
 static double line(size_t t)
 {

@@ -68,6 +68,23 @@ static const char *block(int eighths)
     return (unicode ? blocks : plain)[eighths < 0 ? 0 : eighths > 8 ? 8 : eighths];
 }
 
+/* Only a locked loop is green, since a closed one may be doing no good. */
+static void draw_loop(const struct status *status)
+{
+    begin_row(1, "Loop");
+    const char *why = status->closed ? status->trouble : status->open_reason;
+    if (!status->closed)
+        add(A_BOLD | COLOR_PAIR(WARY), "open");
+    else if (*why)
+        add(A_BOLD | COLOR_PAIR(BAD), "closed, in trouble");
+    else if (status->locked)
+        add(A_BOLD | COLOR_PAIR(GOOD), "closed, locked");
+    else
+        add(A_BOLD | COLOR_PAIR(PLOT), "closed, not locked");
+    if (*why)
+        add(A_NORMAL, ": %s", why);
+}
+
 static void draw_heading(const struct view *view)
 {
     static const short colours[STATUS_STATES] = {BAD, WARY, GOOD, WARY, BAD};
@@ -80,10 +97,7 @@ static void draw_heading(const struct view *view)
     long up = (long)fmin(fmax(status->updated - status->started, 0), 1e9);
     add(A_NORMAL, "   pid %" PRIu64 "   up %ld:%02ld:%02ld   generation %" PRIu64, status->pid,
         up / 3600, up / 60 % 60, up % 60, status->generation);
-    begin_row(1, "Loop");
-    add(A_BOLD | COLOR_PAIR(status->closed ? GOOD : WARY), status->closed ? "closed" : "open");
-    if (!status->closed && *status->open_reason)
-        add(A_NORMAL, ": %s", status->open_reason);
+    draw_loop(status);
 }
 
 static void add_count(uint64_t count, const char *what)
@@ -104,6 +118,8 @@ static void draw_counters(const struct status *status)
     add(A_NORMAL, "%" PRIu64, status->frames);
     add_count(status->missed, "missed");
     add_count(status->rejected, "rejected");
+    if (status->held)
+        add_count(status->held, "held");
     begin_row(4, "Saturation");
     add(status->saturated_modes ? COLOR_PAIR(WARY) : A_NORMAL, "%" PRIu64 " of %" PRIu64 " modes",
         status->saturated_modes, status->modes);

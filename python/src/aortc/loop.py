@@ -75,6 +75,23 @@ class Loop:
         """Start commanding the mirror. With `blend`, carry on from whatever shape it holds."""
         self._command("close", "blend" if blend else None)
 
+    def wait_until_locked(self, timeout: float | None = None) -> None:
+        """Return once the loop is closed, is not clipping, and clearly helps.
+
+        Raises Error as soon as the loop is open, and TimeoutError after `timeout` seconds, which
+        default to the Loop's own.
+        """
+        seconds = self.timeout if timeout is None else timeout
+        deadline = time.monotonic() + seconds
+        while not (status := self.status())["locked"]:
+            if status["loop"] != "closed":
+                why = status["open_reason"] or "it has no control group"
+                raise Error(f"loop {self.name} is open: {why}")
+            if time.monotonic() >= deadline:
+                why = status["trouble"] or "it is clipping, or does not clearly help"
+                raise TimeoutError(f"loop {self.name} has not locked within {seconds:g} s: {why}")
+            time.sleep(0.01)
+
     def zero(self) -> None:
         """Clear the integrator and send that to the mirror."""
         self._command("zero")

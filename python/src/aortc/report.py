@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Spectra", "plot_report", "power_spectra"]
 
+_HELD_VERDICTS = (7, 8)
 _OPEN, _CLOSED = "tab:orange", "tab:blue"
 _COLUMNS = 4
 _MOST_POINTS = 2000  # of a time series; longer ones are drawn as the range of each stretch
@@ -223,10 +224,11 @@ def _heading(
         f"{telemetry.times[0].astype('datetime64[s]')} UTC",
         f"{rate:.0f} Hz" if rate else None,
     ]
+    held = np.count_nonzero(np.isin(telemetry["verdict"], _HELD_VERDICTS))
     counts = (
         f"{len(frames)} frames recorded, {np.count_nonzero(telemetry['closed'])} in"
         f" closed loop; {telemetry['missed'].sum()} missed,"
-        f" {np.count_nonzero(telemetry['verdict'])} rejected"
+        f" {np.count_nonzero(telemetry['verdict']) - held} rejected, {held} held"
     )
     figures = []
     if quality.r0:

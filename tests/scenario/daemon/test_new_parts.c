@@ -59,10 +59,11 @@ static void a_made_up_stage_gets_settings_status_and_telemetry(void **state)
     json_decref(replay);
 }
 
-#define PI_LOOP                                                              \
-    "input = {stream = \"wfs\"; timeout = 600;};"                            \
-    "reconstruct = {matrix = \"w.fits\"; devices = [\"cpu\"];};"             \
-    "pi = {proportional = 0.125; integral = 0.5; saturation_fraction = 1;};" \
+#define PI_LOOP                                                            \
+    "input = {stream = \"wfs\"; timeout = 600;};"                          \
+    "reconstruct = {matrix = \"w.fits\"; devices = [\"cpu\"];};"           \
+    "pi = {proportional = 0.125; integral = 0.5; saturation_fraction = 1;" \
+    "      runaway_guard = false;};"                                       \
     "project = {modes = \"w.fits\"; min = -1; max = 1; output = \"dm\"; devices = [\"cpu\"];};"
 
 /* The camera sees `wavefront` plus the mirror. The model is the same law in float64. */

@@ -219,7 +219,7 @@ static void opens_on_a_run_of_rejected_frames(void **state)
 static void opens_on_lasting_saturation(void **state)
 {
     (void)state;
-    struct small_loop loop = {.control = "limit = 1; saturation_frames = 3;"};
+    struct small_loop loop = {.control = "limit = 1; saturation_frames = 3; on_fault = \"hold\";"};
     small_loop_start(&loop);
     daemon_do(loop.daemon, STEER_CLOSE);
     for (int i = 0; i < 5; i++)

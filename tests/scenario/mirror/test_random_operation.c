@@ -27,7 +27,7 @@ static struct mirror_observer others[2];
 static struct mirror_observer *const second = &others[0], *const slow = &others[1];
 static float offset[OBSERVED_ACTUATORS], piston; /* the latter is what the channels add */
 static struct random choices;
-static bool closed; /* unless saturation has opened it since the last look */
+static bool closed; /* unless saturation or the guard has opened it since the last look */
 static uint64_t openings;
 
 static bool chance(double probability)
@@ -103,6 +103,12 @@ static void open_loop(void)
     closed = false;
 }
 
+/* These may come at any time, since the operator here also sets gains that run away. */
+static bool blames_command(const char *reason)
+{
+    return strstr(reason, "saturation") || strstr(reason, "runaway");
+}
+
 /* A refusal comes after a fresh status. Nothing writes the mirror from then until the next frame.
  */
 static void catch_up(void)
@@ -112,7 +118,7 @@ static void catch_up(void)
     require(!strstr(status.last_error, "gian"), "a mistyped set became the loop's error");
     require(closed || !status.closed, "the loop closed by itself");
     if (closed && !status.closed) {
-        require_text(status.open_reason, "saturation");
+        require(blames_command(status.open_reason), textf("%s", status.open_reason));
         open_loop();
     }
 }
@@ -160,7 +166,7 @@ static void be_closed(void)
         close_loop();
 }
 
-/* Plays such frames until the loop opens, for that reason unless saturation comes first. */
+/* Plays such frames until the loop opens, for that reason unless a runaway comes first. */
 static void expect_opening(enum frame_kind kind, const char *reason)
 {
     for (int64_t since = clock_now_ns(); daemon_status(loop.daemon).closed; play(kind, 20)) {
@@ -168,7 +174,7 @@ static void expect_opening(enum frame_kind kind, const char *reason)
         must(retired.port.stream ? observer_look(&retired) : NULL);
     }
     const char *given = textf("%s", daemon_status(loop.daemon).open_reason);
-    if (!strstr(given, "saturation")) {
+    if (!blames_command(given)) {
         require_text(given, reason);
         bool ramps = mirror->zero_on_fault && !strstr(reason, "mirror's stream");
         permit(ramps ? MAY_APPROACH : MAY_NOT_WRITE);
@@ -335,7 +341,7 @@ static void set_predictor(void)
 static void set_on_fault(void)
 {
     bool zeroes = chance(0.8);
-    set("control.on_fault", zeroes ? "zero" : "hold");
+    set("control.on_fault", zeroes ? "zero" : chance(0.5) ? "hold" : "auto");
     mirror->zero_on_fault = zeroes;
 }
 
@@ -457,6 +463,55 @@ static void converge(void)
     play(FRAME_GOOD, 550);
     require(mirror->seen == before + 550, "a closed loop did not answer every frame");
     require(observed_residual(&loop) < 0.01, "the loop does not correct");
+}
+
+/* After a good start, the fault must open the loop soon after it clips, and free the mirrors. */
+static void run_away(const char *key, const char *value, float slip)
+{
+    open_loop();
+    calm();
+    reload_with(observed_limits());
+    zero();
+    play(FRAME_GOOD, 50);
+    be_closed();
+    play(FRAME_GOOD, up_to(200));
+    uint64_t unclipped = mirror->counts.at_range;
+    loop.slip = slip;
+    set("control.sensor_gain", "0.25");
+    set(key, value);
+    for (size_t frames = 0; mirror->counts.at_range == unclipped; frames++) {
+        require(frames < 10000, "the fault did no harm");
+        play(FRAME_GOOD, 1);
+        if (frames % 100 == 99 && !daemon_status(loop.daemon).closed)
+            break;
+    }
+    play(FRAME_GOOD, 300);
+    catch_up();
+    require(!closed, "a runaway lasted for 300 frames");
+    require(at_zero(), "a runaway left a mirror where it was");
+    loop.slip = 0;
+    openings++;
+    reload();
+}
+
+static void reverse_the_sign(void)
+{
+    run_away("control.loop_gain", "-1", 0);
+}
+
+/* The daemon refuses a gain that it knows to be unstable, so it is told of a weaker sensor. */
+static void raise_the_gain(void)
+{
+    float gains[OBSERVED_MODES];
+    fill(gains, OBSERVED_MODES, 0.4, 0.4);
+    fill(gains, up_to(OBSERVED_MODES), 2.3, 3);
+    save_floats("high.fits", shape_1d(OBSERVED_MODES), gains);
+    run_away("control.gain", "high.fits", 0);
+}
+
+static void shift_the_mirror(void)
+{
+    run_away("control.gain", "0.4", between(0.8, 1));
 }
 
 static void wild_pixel(void)
@@ -693,6 +748,9 @@ static const struct action {
     ACTION(reload, 1),
     ACTION(gust, 6),
     ACTION(storm, 1),
+    ACTION(reverse_the_sign, 1),
+    ACTION(raise_the_gain, 1),
+    ACTION(shift_the_mirror, 1),
     ACTION(converge, 1),
     ACTION(wild_pixel, 4),
     ACTION(short_cloud, 2),

@@ -43,6 +43,7 @@ static void start_variant(size_t index)
 {
     daemon_do(loop.daemon, STEER_RELOAD);
     daemon_set(loop.daemon, "control.saturation_frames", "100000");
+    daemon_set(loop.daemon, "control.runaway_guard", "false");
     for (const char *const *change = variants[index]; change[0]; change += 2)
         daemon_set(loop.daemon, change[0], change[1]);
     loop.doing = textf("variant %zu", index);
@@ -212,6 +213,8 @@ static void lasting_clipping_opens_the_loop(void **state)
         daemon_do(loop.daemon, STEER_RELOAD);
         daemon_set(loop.daemon, changes[i][0], changes[i][1]);
         daemon_do(loop.daemon, STEER_ZERO);
+        daemon_set(loop.daemon, "control.on_fault", "hold");
+        daemon_set(loop.daemon, "control.runaway_guard", "false");
         daemon_do(loop.daemon, STEER_CLOSE);
         observed_loop_look(&loop);
         uint64_t before = mirror->seen;

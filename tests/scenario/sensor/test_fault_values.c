@@ -108,6 +108,7 @@ static void overflow_is_neither_published_nor_kept(void **state)
 {
     (void)state;
     struct fault_loop loop = loop_with_memory("");
+    daemon_set(loop.daemon, "control.runaway_guard", "false");
     expect_rejected(&loop, (float[FAULT_PIXELS]){FLT_MAX, FLT_MAX});
     const float sizes[] = {1e25F, 1e37F, -1.6e38F, 1.6e38F, 1.6e38F, -1.6e38F};
     for (int high_gain = 0; high_gain < 2; high_gain++) {

@@ -26,7 +26,7 @@ static void a_closed_shutter_moves_nothing_and_opens_the_loop(void **state)
 static void a_frozen_camera_opens_the_loop_on_request(void **state)
 {
     (void)state;
-    observed_loop_closed(&loop, NULL);
+    observed_loop_closed(&loop, "control.runaway_guard", "false");
     observed_loop_play(&loop, FRAME_FROZEN, 50);
     daemon_set(loop.daemon, "input.max_repeats", "5");
     observed_loop_play(&loop, FRAME_GOOD, 1);

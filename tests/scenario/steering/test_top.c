@@ -90,6 +90,21 @@ static void it_fits_and_follows_resizes_and_restarts(void **state)
     stop_writer();
 }
 
+static void closed_locked_and_in_trouble_look_different(void **state)
+{
+    (void)state;
+    start_top("C");
+    sample_status(&status);
+    writer = must_open_status("ao");
+    screen_with("closed, not locked");
+    status.locked = true;
+    status.held = 4;
+    assert_contains(screen_with("closed, locked"), "4 held");
+    strcpy(status.trouble, "it rings");
+    screen_with("closed, in trouble: it rings");
+    stop_writer();
+}
+
 static void a_plain_terminal_and_many_devices_do(void **state)
 {
     (void)state;
@@ -158,6 +173,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(it_fits_and_follows_resizes_and_restarts),
+        scratch_test(closed_locked_and_in_trouble_look_different),
         scratch_test(a_plain_terminal_and_many_devices_do),
         scratch_test(the_largest_instrument_shows_what_is_wrong),
         scratch_test(it_refuses_a_pipe),

@@ -38,7 +38,8 @@ class LoopCard(QFrame):
         condition = loop.condition()
         rate = f"{figure(loop.status['rate_hz'])} Hz" if loop.status else ""
         self.word.setText(condition.word)
-        self.reason.setText(condition.reason or rate)
+        calm = condition.tone in ("good", "plain") or not condition.reason
+        self.reason.setText("  ·  ".join(filter(None, (condition.reason, rate if calm else ""))))
         theme.mark(self, "tone", condition.tone)
         theme.mark(self, "chosen", chosen)
 
@@ -72,7 +73,7 @@ class Figures(QFrame):
     """The status's numbers in a row."""
 
     _NAMES = ("rate, Hz", "residual", "flux", "median, µs", "p99, µs")
-    _COUNTERS = ("missed", "rejected")
+    _COUNTERS = ("missed", "rejected", "held")
     _LIMITS = ("saturated", "clipped")
 
     def __init__(self) -> None:

@@ -26,6 +26,7 @@ LATENCY, NOTICE, ALARM = "#b69cf0", "#f3c15f", "#ff5d5d"
 # The text and the ground of each tone.
 TONES = {
     "good": ("#6fe0a0", "#12301f"),
+    "plain": ("#8ec5ff", "#14283d"),
     "notice": (NOTICE, "#352a11"),
     "alarm": ("#ffffff", "#9c1f27"),
     "idle": (DIM, "#1b212b"),

@@ -25,7 +25,7 @@ from aortc.console.instrument import Floats, Instrument
 from aortc.loop import Loop
 from aortc.stream import Stream
 
-Tone = Literal["good", "notice", "alarm", "idle"]
+Tone = Literal["good", "plain", "notice", "alarm", "idle"]
 
 _SILENT_SECONDS = 2
 _WANTED_REASONS = ("not closed since the start", "opened by command")
@@ -92,7 +92,13 @@ def condition_of(status: dict[str, Any]) -> Condition:
     if not is_controlled(status):
         return Condition(state.upper(), trouble or "", tone)
     if status["loop"] == "closed":
-        return Condition("CLOSED", trouble or "", tone)
+        if status["trouble"]:
+            return Condition("CLOSED", f"IN TROUBLE  ·  {status['trouble']}", "alarm")
+        if trouble:
+            return Condition("CLOSED", trouble, tone)
+        if status["locked"]:
+            return Condition("CLOSED", "locked", "good")
+        return Condition("CLOSED", "not locked", "plain")
     tone = "notice" if why_open in _WANTED_REASONS and state != "fault" else "alarm"
     return Condition("OPEN", f"{why_open}  ·  {trouble}" if trouble else why_open, tone)
 
