@@ -88,3 +88,16 @@ def test_a_report_says_what_it_lacks():
     assert "closed frames" in rejection.texts[0].get_text()
     with pytest.raises(aortc.InputError):
         aortc.plot_report(open_loop_sine(0))
+
+
+def test_spectra_in_blocks_are_scipys_welch():
+    from scipy.signal import welch
+
+    frames = np.arange(9001)
+    modes = np.random.default_rng(1).standard_normal((len(frames), 70), np.float32).cumsum(axis=0)
+    closed = np.ones(len(frames), int)
+    columns = {"frame": frames, "seen": frames * 10**6, "closed": closed, "reconstruct": modes}
+    spectra = aortc.power_spectra(aortc.Telemetry(columns), sensor_gain=0.5)
+    hertz, power = welch(2 * modes.astype(float), 1000, nperseg=2048, axis=0)
+    np.testing.assert_allclose(spectra.hertz, hertz[1:-1])
+    np.testing.assert_allclose(spectra.closed_loop, power[1:-1], rtol=1e-8)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from aortc._blocks import as_view, finite_rows, map_rows
 from aortc._library import InputError
 from aortc.telemetry import Telemetry
 
@@ -40,14 +41,26 @@ def with_settings_if_kept(telemetry: Telemetry) -> Telemetry:
 
 
 def _rows(telemetry: Telemetry, modes: NDArray[Any], closed: bool) -> Telemetry:
-    rows = (telemetry["closed"] == closed) & np.isfinite(modes).all(axis=1)
+    rows = (telemetry["closed"] == closed) & finite_rows(modes)
     columns = {"frame": telemetry["frame"], "seen": telemetry["seen"], "modes": modes}
-    return Telemetry(columns).select(rows)
+    return Telemetry(columns).select(as_view(rows))
 
 
 def _vector(telemetry: Telemetry, name: str) -> NDArray[Any]:
     rows = len(telemetry["frame"])
     return telemetry.get(name, np.full((rows, 1), np.nan, np.float32)).reshape(rows, -1)
+
+
+def _corrected(values: NDArray[Any], zero: NDArray[Any], gain: NDArray[Any]) -> NDArray[Any]:
+    """(values − zero)/gain, in the values' own precision."""
+    values, zero, gain = np.broadcast_arrays(values, zero, gain)
+    result = np.empty(values.shape, np.result_type(values, np.float32))
+
+    def correct(rows: slice) -> None:
+        result[rows] = (values[rows] - zero[rows]) / gain[rows]
+
+    map_rows(correct, result)
+    return result
 
 
 def _check_gain(sensor_gain: ArrayLike, modes: int) -> NDArray[np.float64]:
@@ -70,7 +83,7 @@ def modal_series(telemetry: Telemetry, sensor_gain: ArrayLike | None = None) -> 
     # Pseudo-open-loop modes cover the same frames as the residual, so they are preferred.
     disturbance = _rows(telemetry, open_loop, closed=True)
     if not len(disturbance["frame"]):
-        disturbance = _rows(telemetry, measured / gain, closed=False)
-    error = (measured - _per_mode(telemetry, "control.setpoint", 0)) / gain
+        disturbance = _rows(telemetry, _corrected(measured, np.zeros(1), gain), closed=False)
+    error = _corrected(measured, _per_mode(telemetry, "control.setpoint", 0), gain)
     last_gain = np.array(np.broadcast_to(gain[-1], modes), float)
     return ModalSeries(disturbance, _rows(telemetry, error, closed=True), last_gain)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from aortc._blocks import map_rows, sum_of_squares
 from aortc._library import InputError
 
 Floats = NDArray[np.float64]
@@ -64,12 +65,16 @@ def _expected_variances(
 
 def white_noise(series: Floats, frames: NDArray[np.int64]) -> Floats:
     """Each column's variance that is not shared with the next frames. 0 if frames were skipped."""
-    halves = []
-    for lag in (1, 2):
-        pairs = frames[lag:] - frames[:-lag] == lag
-        if not pairs.any():
-            return np.zeros(series.shape[1])
-        halves.append(np.mean((series[lag:] - series[:-lag])[pairs] ** 2, axis=0) / 2)
+    pairs = {lag: frames[lag:] - frames[:-lag] == lag for lag in (1, 2)}
+    if not all(each.any() for each in pairs.values()):
+        return np.zeros(series.shape[1])
+
+    def half_mean_square(lag: int) -> Floats:
+        later, earlier, kept = series[lag:], series[:-lag], pairs[lag]
+        sums = map_rows(lambda at: sum_of_squares((later[at] - earlier[at])[kept[at]]), later)
+        return np.asarray(np.sum(sums, axis=0) / kept.sum() / 2)
+
+    halves = [half_mean_square(lag) for lag in pairs]
     # Over so short a time, the change of a mode's turbulence grows in proportion to the lag.
     return np.asarray(np.maximum((4 * halves[0] - halves[1]) / 3, 0))
 
@@ -78,23 +83,22 @@ def fit_turbulence(
     modes: Floats,
     frames: NDArray[np.int64],
     wavefronts: Floats,
+    orthonormal: Floats,
     pupil: NDArray[np.bool_],
     pitch: float,
 ) -> TurbulenceFit:
     """`wavefronts` is (modes, the pupil's points), in metres and without piston.
 
+    Each column of `orthonormal` mixes them into one of an orthonormal set of the same span.
     Tip and tilt are left out, since vibration and guiding move them. So are the upper orders that
     the loop has, which aliasing disturbs.
     """
-    from scipy.linalg import orth
-
-    span = orth(wavefronts.T, 1e-4)
-    orders_spanned = (math.isqrt(8 * span.shape[1] + 9) - 3) // 2
+    orders_spanned = (math.isqrt(8 * orthonormal.shape[1] + 9) - 3) // 2
     highest = min(max(math.ceil(0.6 * orders_spanned), 2), _HIGHEST_ORDER)
     if min(np.ptp(place) for place in np.nonzero(pupil)) < highest:
         raise InputError("r0 needs a mirror with more actuators across it")
     polynomials, order_of = _polynomials(pupil, highest)
-    shapes = span @ (span.T @ polynomials)
+    shapes = wavefronts.T @ (orthonormal @ (orthonormal.T @ (wavefronts @ polynomials)))
     captured = np.sum(shapes**2, axis=0)
     orders = np.array(
         [n for n in range(2, highest + 1) if captured[order_of == n].mean() >= _CAPTURED]
@@ -103,7 +107,7 @@ def fit_turbulence(
         raise InputError("r0 needs modes that can make focus and astigmatism, or higher orders")
     mean_of_order = (order_of == orders[:, None]) / (orders[:, None] + 1) / pupil.sum()
 
-    series = modes @ (wavefronts @ shapes)
+    series = (modes @ (wavefronts @ shapes).astype(modes.dtype)).astype(float)
     measured = mean_of_order @ (series.var(axis=0) - white_noise(series, frames))
     if not (measured > 0).all():
         raise InputError("r0 cannot be told: the disturbance does not stand out from its noise")

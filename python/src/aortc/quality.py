@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from aortc._blocks import map_rows, sum_of_squares
 from aortc._instrument import count_modes, mirrors
 from aortc._library import InputError
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
@@ -127,7 +128,7 @@ def _optics_of_mirror(telemetry: Telemetry, instrument: Mapping[str, Any]) -> _O
     return _optics(mirror.modes, maps, pupil, pitch)
 
 
-def _turbulence(series: ModalSeries, optics: _Optics) -> TurbulenceFit:
+def _turbulence(series: ModalSeries, optics: _Optics, orthonormal: Floats) -> TurbulenceFit:
     disturbance = series.disturbance
     if optics.pupil.ndim != 2:
         raise InputError("r0 needs a mirror that is an image, or basis=")
@@ -137,7 +138,7 @@ def _turbulence(series: ModalSeries, optics: _Optics) -> TurbulenceFit:
         raise InputError(f'r0 needs {_FEWEST_FRAMES} frames of "open_loop", or with the loop open')
     modes = disturbance["modes"][:, optics.modes]
     return fit_turbulence(
-        modes, disturbance["frame"], optics.wavefronts, optics.pupil, optics.pitch
+        modes, disturbance["frame"], optics.wavefronts, orthonormal, optics.pupil, optics.pitch
     )
 
 
@@ -159,14 +160,16 @@ def quality_of(
     # `to_nm` gives the coefficients of an orthonormal basis of the modes' wavefronts.
     squares, vectors = np.linalg.eigh(optics.wavefronts @ optics.wavefronts.T / optics.pupil.sum())
     independent = squares > 1e-8 * squares.max()
-    to_nm = 1e9 * vectors[:, independent] * np.sqrt(squares[independent])
+    squares, vectors = squares[independent], vectors[:, independent]
+    # In the precision of the recorded modes, the long products take half the time.
+    to_nm = (1e9 * vectors * np.sqrt(squares)).astype(np.float32)
 
     found: dict[str, Any] = {"wavelength": instrument.get("wavelength")}
     lacks = []
     if optics.modes != slice(None) and len(optics.wavefronts) < count_modes(telemetry):
         lacks.append("the modes that are only on other mirrors are left out")
     try:
-        fit = _turbulence(series, optics)
+        fit = _turbulence(series, optics, vectors / np.sqrt(squares * optics.pupil.sum()))
         fitting = fitting_variance(int(independent.sum()), instrument["diameter"], fit.r0)
         found |= {"turbulence": fit, "r0": fit.r0, "fitting_nm": 1e9 * math.sqrt(fitting)}
     except InputError as error:
@@ -174,7 +177,8 @@ def quality_of(
     if not len(series.residual["frame"]):
         return ImageQuality(**found, lacks=(*lacks, 'nm need closed frames of "reconstruct"'))
 
-    each = np.linalg.norm(series.residual["modes"][:, optics.modes] @ to_nm, axis=1)
+    residual = series.residual["modes"][:, optics.modes] @ to_nm
+    each = np.sqrt(np.concatenate(map_rows(lambda at: sum_of_squares(residual[at].T), residual)))
     measured, noise, disturbance = float(np.mean(each**2)), 0.0, series.disturbance
     if len(disturbance["frame"]) >= _FEWEST_FRAMES:
         modes = disturbance["modes"][:, optics.modes] @ to_nm

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from aortc._blocks import as_view, finite_rows, map_rows, sum_of_squares
 from aortc._instrument import Mirror, mirrors
 from aortc._library import InputError
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
@@ -68,7 +69,8 @@ def _plot_pair(axes: Axes, x: NDArray[Any], pair: list[Floats | None], absent: s
 
 def _rms_per_mode(part: Telemetry) -> Floats | None:
     modes = part["modes"]
-    return np.sqrt(np.mean(modes**2, axis=0, dtype=float)) if len(modes) else None
+    sums = map_rows(lambda rows: sum_of_squares(modes[rows]), modes)
+    return np.sqrt(np.sum(sums, axis=0) / len(modes)) if len(modes) else None
 
 
 def _plot_modes(axes: Axes, series: ModalSeries) -> None:
@@ -135,7 +137,7 @@ def _plot_residual(axes: Axes, clock: _Clock, series: ModalSeries, quality: Imag
 
 def _plot_gain(axes: Axes, clock: _Clock, telemetry: Telemetry) -> None:
     axes.set(title="Gain in force", ylabel="mean over the modes")
-    closed = telemetry.select(telemetry["closed"] == 1)
+    closed = telemetry.select(as_view(telemetry["closed"] == 1))
     if not len(closed["frame"]) or "control.gain" not in closed.settings():
         _say(axes, "needs a recording of a closed loop")
         return
@@ -177,20 +179,34 @@ def _plot_map(axes: Axes, values: Floats, moved: NDArray[np.bool_], signed: bool
     axes.figure.colorbar(image, axes.inset_axes((1.04, 0, 0.05, 1)), label="mirror units")
 
 
+def _mirror_maps(mirror: Mirror, telemetry: Telemetry) -> list[Floats] | None:
+    """The mean, the rms about it, the furthest from 0 and the last of the finite commands."""
+    commands = mirror.commands(telemetry)
+    if commands is None or not (finite := finite_rows(commands)).any():
+        return None
+    last = commands[np.flatnonzero(finite)[-1]].astype(float)
+
+    def sums_of(rows: slice) -> tuple[Floats, ...]:
+        block = commands[rows][as_view(finite[rows])]
+        moves = block - last  # so that a large offset costs the variance no digits
+        return moves.sum(axis=0), sum_of_squares(moves), abs(block).max(axis=0, initial=0)
+
+    sums, squares, furthest = zip(*map_rows(sums_of, commands), strict=True)
+    mean, mean_square = (np.sum(parts, axis=0) / finite.sum() for parts in (sums, squares))
+    return [last + mean, np.sqrt(np.maximum(mean_square - mean**2, 0)), np.max(furthest, 0), last]
+
+
 def _plot_mirror(panels: Sequence[Axes], mirror: Mirror, telemetry: Telemetry) -> None:
     titles = ("mean", "rms about the mean", "furthest from 0", "last command")
     sent = "" if mirror.columns + "project" in telemetry or mirror.is_slow else " (from the modes)"
     for axes, title in zip(panels, titles, strict=True):
         axes.set_title(f"{mirror.name}: {title}{sent}", parse_math=False)
-    commands = mirror.commands(telemetry)
-    if commands is not None:
-        commands = commands[np.isfinite(commands.reshape(len(commands), -1)).all(axis=1)]
-    if commands is None or not len(commands):
+    maps = _mirror_maps(mirror, telemetry)
+    if maps is None:
         stages = '"project"' if mirror.is_slow else '"project" or "control"'
         for axes in panels:
             _say(axes, f"needs closed frames of the stage {stages}")
         return
-    maps = (commands.mean(0, float), commands.std(0, float), abs(commands).max(0), commands[-1])
     for axes, values, signed in zip(panels, maps, (True, False, False, True), strict=True):
         _plot_map(axes, values, mirror.moved, signed)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from aortc._blocks import map_blocks
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
 from aortc.telemetry import Telemetry
 
@@ -14,7 +16,7 @@ Floats = NDArray[np.float64]
 
 FEWEST_FRAMES = 32
 _LONGEST_SEGMENT = 2048
-_MODES_AT_ONCE = 64
+_MODES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,25 @@ def frame_rate(telemetry: Telemetry) -> float:
     return float(1e9 / np.median(nanoseconds[frames > 0] / frames[frames > 0]))
 
 
-def _welch(modes: Floats, segment: int, rate: float) -> Floats:
-    from scipy.signal import welch  # slow to import, and not needed for streams
-
-    blocks = range(0, modes.shape[1], _MODES_AT_ONCE)
-    power = np.hstack(
-        [
-            welch(modes[:, at : at + _MODES_AT_ONCE].astype(float), rate, nperseg=segment, axis=0)[
-                1
-            ]
-            for at in blocks
-        ]
-    )
+def periodograms(segments: NDArray[np.floating[Any]], rate: float) -> Floats:
+    """The density of each row, less its mean and through a Hann window."""
+    window = np.hanning(segments.shape[1] + 1)[:-1]
+    tapered = segments - segments.mean(axis=1, keepdims=True)
+    tapered *= window * np.sqrt(2 / (rate * np.sum(window**2)))
     # The bin at 0 Hz has lost the mean, and the bin at the Nyquist frequency is half as wide.
-    return power[1:-1]
+    waves = np.fft.rfft(tapered)[:, 1:-1]
+    return np.asarray(waves.real**2 + waves.imag**2)
+
+
+def _welch(modes: Floats, segment: int, rate: float) -> Floats:
+    """As scipy.signal.welch by default, whose import alone takes longer than all of this."""
+    starts = range(0, len(modes) - segment + 1, segment // 2)
+
+    def power_of(block: slice) -> Floats:
+        parts = (np.array(modes[at : at + segment, block].T, float, order="C") for at in starts)
+        return np.asarray(sum(periodograms(part, rate) for part in parts) / len(starts))
+
+    return np.asarray(np.vstack(map_blocks(power_of, modes.shape[1], _MODES_AT_ONCE)).T)
 
 
 def spectra_of(series: ModalSeries, rate: float | None) -> Spectra:

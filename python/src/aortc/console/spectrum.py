@@ -18,6 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from aortc.console.instrument import Control, Floats
 from aortc.console.sampler import Series
 from aortc.console.watch import LoopWatcher, Poller
+from aortc.spectra import periodograms
 
 _SEGMENT_LENGTHS = (1024, 512, 256, 128, 64)
 _FEWEST_SEGMENTS = 6
@@ -54,12 +55,6 @@ def _whole_segments(series: Series, length: int) -> Floats:
     return np.reshape(segments, (-1, length))
 
 
-def _welch(segments: Floats, rate: float) -> Floats:
-    window = np.hanning(segments.shape[1] + 1)[:-1]
-    waves = np.fft.rfft((segments - segments.mean(axis=1, keepdims=True)) * window)[:, 1:-1]
-    return np.asarray(2 * np.mean(np.abs(waves) ** 2, axis=0) / (rate * np.sum(window**2)))
-
-
 def estimate(mode: int, residual: Series, disturbance: Series, rate: float) -> Spectrum:
     """Welch's method, with the longest segments that leave enough of them to average."""
     best: tuple[int, list[Floats | None]] = (_SEGMENT_LENGTHS[-1], [None, None])
@@ -72,7 +67,7 @@ def estimate(mode: int, residual: Series, disturbance: Series, rate: float) -> S
         if found == bool(len(residual[0])) + bool(len(disturbance[0])):
             break
     length, usable = best
-    powers = [None if cut is None else _welch(cut, rate) for cut in usable]
+    powers = [None if cut is None else periodograms(cut, rate).mean(axis=0) for cut in usable]
     numbers = (residual if len(residual[0]) else disturbance)[0]
     seen = len(numbers) / (numbers[-1] - numbers[0] + 1) if len(numbers) else 1
     hertz = np.fft.rfftfreq(length, 1 / rate)[1:-1]
