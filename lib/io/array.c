@@ -12,6 +12,7 @@
 #include "lib/io/file_kind.h"
 #include "lib/io/image.h"
 #include "lib/io/npy.h"
+#include "lib/io/text_table.h"
 #include "shm/writer.h"
 
 #define LARGE_BYTES ((size_t)16 << 20)
@@ -140,9 +141,11 @@ static int load_fits(struct array *array, const struct file_location *file,
     struct fits fits;
     if (fits_open_path(&fits, file->path, err) < 0)
         return -1;
-    int result = image_choose(&fits, file->hdu, type != NULL, err);
+    int result = image_choose(&fits, file->hdu, err);
     if (result == 0)
         result = image_describe(&fits, array, err);
+    if (result == 0 && type)
+        result = image_verify(&fits, err);
     if (result == 0 && type)
         result = make_room(array, *type, file->path, err);
     if (result == 0 && type)
@@ -155,15 +158,27 @@ static int load_npy(struct array *array, const struct file_location *file,
                     const enum element_type *type, struct error *err)
 {
     struct npy npy;
-    if (file->hdu[0])
-        return fail_input(err, "%s is a .npy file, which holds one array; leave out [%s]",
-                          file->path, file->hdu);
     if (npy_open(&npy, file->path, array, err) < 0)
         return -1;
     int result = 0;
     if (type)
         result = make_room(array, *type, file->path, err) < 0 ? -1 : npy_read(&npy, array, err);
     npy_close(&npy);
+    return result;
+}
+
+static int load_text(struct array *array, const struct file_location *file,
+                     const enum element_type *type, struct error *err)
+{
+    struct text_table table;
+    if (text_table_read(&table, file->path, err) < 0)
+        return -1;
+    *array = (struct array){table.shape, shape_count(table.shape), ELEMENT_F64,
+                            .source_type = ELEMENT_F64};
+    int result = type ? make_room(array, *type, file->path, err) : 0;
+    if (type && result == 0)
+        elements_convert(array->data, array->type, table.values, ELEMENT_F64, array->count);
+    free(table.values);
     return result;
 }
 
@@ -174,7 +189,12 @@ static int load_file(struct array *array, const char *location, const enum eleme
     enum file_kind kind;
     if (file_kind_of_content(file.path, &kind, err) < 0)
         return -1;
-    return (kind == FILE_NPY ? load_npy : load_fits)(array, &file, type, err);
+    if (kind == FILE_FITS)
+        return load_fits(array, &file, type, err);
+    if (file.hdu[0])
+        return fail_input(err, "%s is a %s file, which holds one array; leave out [%s]", file.path,
+                          kind == FILE_NPY ? ".npy" : "text", file.hdu);
+    return (kind == FILE_NPY ? load_npy : load_text)(array, &file, type, err);
 }
 
 static int load(struct array *array, const char *location, const char *directory,

@@ -1,6 +1,7 @@
 /*
  * An array of up to three axes in memory, loaded from and saved to a location: the path of a FITS
- * or .npy file, "PATH[HDU]" to read, or "stream:NAME". Not for real-time threads.
+ * or .npy file, "PATH[HDU]" or a table of text to read, or "stream:NAME". Not for real-time
+ * threads.
  */
 #ifndef LIB_IO_ARRAY_H
 #define LIB_IO_ARRAY_H
@@ -24,7 +25,7 @@ void array_free(struct array *array);
 int array_load(struct array *array, const char *location, const char *directory,
                enum element_type type, struct error *err);
 
-/* Fills in all but the values, with `type` the source's. Allocates nothing. */
+/* Fills in all but the values, with `type` the source's. There is nothing to free. */
 int array_probe(struct array *array, const char *location, const char *directory,
                 struct error *err);
 

@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -13,24 +11,16 @@
 #include "lib/io/npy.h"
 #include "lib/util/log.h"
 
-#define NEITHER "not a FITS file or .npy, but "
-/* Each line of Python finds the path in `p`, and saves every array of the file beside it. */
-#define SAVE "np.save(p + '.' + k.replace('/', '.') + '.npy', "
-#define FROM_HDF5(values)                                                 \
-    "import h5py; h5py.File(p, 'r').visititems(lambda k, v: " SAVE values \
-    ") if isinstance(v, h5py.Dataset) else None)"
-
 struct foreign {
-    const char *signature, *why, *python;
+    const char *signature, *name;
 };
 
 static const struct foreign foreign_kinds[] = {
-    {"PK\3\4", NEITHER "a .npz archive", "[" SAVE "v) for k, v in np.load(p).items()]"},
-    /* MATLAB 7.3 files are HDF5 inside, with each array transposed. */
-    {"MATLAB 7.3", NEITHER "a MATLAB file", FROM_HDF5("v[()].T")},
-    {"MATLAB", NEITHER "a MATLAB file",
-     "import scipy.io; [" SAVE "v) for k, v in scipy.io.loadmat(p).items() if k[0] != '_']"},
-    {"\x89HDF\r\n", NEITHER "an HDF5 file", FROM_HDF5("v[()]")},
+    {"PK\3\4", "a zip archive, such as .npz or .xlsx"},
+    {"\xd0\xcf\x11\xe0", "an Excel workbook"},
+    {"MATLAB 5.0", "a MATLAB file"},
+    {"MATLAB 7.3", "a MATLAB file"},
+    {"\x89HDF\r\n", "an HDF5 file"},
 };
 
 static bool starts_with(const char *text, const char *start)
@@ -40,47 +30,13 @@ static bool starts_with(const char *text, const char *start)
 
 static bool is_text(const char *bytes, size_t size)
 {
+    /* The reader of text says why it refuses UTF-16. */
+    if (starts_with(bytes, "\xff\xfe") || starts_with(bytes, "\xfe\xff"))
+        return true;
     for (size_t i = 0; i < size; i++)
         if ((unsigned char)bytes[i] < ' ' && !isspace((unsigned char)bytes[i]))
             return false;
     return size > 0;
-}
-
-int file_kind_refuse(const char *path, const char *why, const char *python, struct error *err)
-{
-    char quoted[sizeof err->text];
-    size_t length = 0;
-    for (const char *c = path; *c && length + 5 < sizeof quoted; c++)
-        if (*c == '\'' || *c == '\\' || iscntrl((unsigned char)*c))
-            length += (size_t)sprintf(quoted + length, "\\x%02x", *c);
-        else
-            quoted[length++] = *c;
-    return fail_input(err, "%s: %s; convert it in Python: import numpy as np; p = '%.*s'; %s", path,
-                      why, (int)length, quoted, python);
-}
-
-static bool starts_with_number(const char *text)
-{
-    char *end;
-    strtod(text, &end);
-    return end != text && !isalpha((unsigned char)*end);
-}
-
-/* Passes over the lines of titles and comments before the first number. */
-static int refuse_text(const char *path, const char *text, struct error *err)
-{
-    size_t titles = 0;
-    text += starts_with(text, "\xef\xbb\xbf") ? 3 : 0;
-    for (; !starts_with_number(text) && strchr(text, '\n'); titles++)
-        text = strchr(text, '\n') + 1;
-    char python[128];
-    snprintf(python, sizeof python,
-             "np.save(p + '.npy', np.loadtxt(p, delimiter=%s, skiprows=%zu, encoding='utf-8-sig'))",
-             strchr(text, ';')   ? "';'"
-             : strchr(text, ',') ? "','"
-                                 : "None",
-             titles);
-    return file_kind_refuse(path, NEITHER "text", python, err);
 }
 
 /* Returns the number of bytes read, which is 0 unless `path` is a readable, regular file. */
@@ -106,8 +62,12 @@ int file_kind_of_content(const char *path, enum file_kind *kind, struct error *e
         return 0;
     for (size_t i = 0; i < COUNT_OF(foreign_kinds); i++)
         if (starts_with(start, foreign_kinds[i].signature))
-            return file_kind_refuse(path, foreign_kinds[i].why, foreign_kinds[i].python, err);
-    return is_text(start, size) ? refuse_text(path, start, err) : 0;
+            return fail_input(err,
+                              "%s is %s; save the one array that you need as FITS, .npy or text",
+                              path, foreign_kinds[i].name);
+    if (is_text(start, size))
+        *kind = FILE_TEXT;
+    return 0;
 }
 
 enum file_kind file_kind_of_name(const char *path)

@@ -4,20 +4,13 @@
 
 #include "base/error.h"
 
-enum file_kind { FILE_FITS, FILE_NPY };
+enum file_kind { FILE_FITS, FILE_NPY, FILE_TEXT };
 
 /*
  * Tells a file's format by its first bytes. A format that is known but not read, such as MATLAB's,
- * is an error with a line of Python that converts the file. Anything else counts as FITS, whose
- * reader then judges it.
+ * is an error. Anything else but .npy and text counts as FITS, whose reader then judges it.
  */
 int file_kind_of_content(const char *path, enum file_kind *kind, struct error *err);
-
-/*
- * Fails with `why` and a line of Python that runs `python`, which may use numpy as np and the path
- * as p.
- */
-int file_kind_refuse(const char *path, const char *why, const char *python, struct error *err);
 
 /*
  * The format in which to write `path`. Logs a warning if the name promises a format that aortc does

@@ -9,9 +9,7 @@
 #include "base/memory.h"
 #include "base/version.h"
 #include "lib/io/axes.h"
-#include "lib/io/file_kind.h"
 #include "lib/io/tiles.h"
-#include "lib/util/log.h"
 
 /* A chunk is small enough that CFITSIO swaps its bytes while they are still in the cache. */
 #define CHUNK_ELEMENTS ((size_t)1 << 16)
@@ -136,9 +134,10 @@ int image_describe(struct fits *fits, struct array *array, struct error *err)
 {
     *array = (struct array){0};
     if (is_little_endian(fits))
-        return file_kind_refuse(
-            fits->path, "UNORDERD = T marks DARC's little-endian data, which is not FITS",
-            "from astropy.io import fits; np.save(p + '.npy', fits.getdata(p).byteswap())", err);
+        return fail_input(err,
+                          "%s: UNORDERD = T marks DARC's little-endian data, which is not FITS; "
+                          "save it again in the standard's byte order, or as .npy",
+                          fits->path);
     LONGLONG format;
     if (get_integer(fits, "AORTCFMT", &format) && format > FITS_ARRAY_FORMAT)
         return fail_input(err, "%s: format %lld is from a later release of aortc", fits->path,
@@ -148,6 +147,20 @@ int image_describe(struct fits *fits, struct array *array, struct error *err)
         return -1;
     array->count = shape_count(array->shape);
     return check_length(fits, array->count * (is_complex(array->type) ? 2 : 1), err);
+}
+
+int image_verify(struct fits *fits, struct error *err)
+{
+    int status = 0, data = 0, whole = 0;
+    if (fits_check(fits, fits_verify_chksum(fits->file, &data, &whole, &status), err) < 0)
+        return -1;
+    if (data >= 0 && whole >= 0)
+        return 0;
+    return fail_input(err,
+                      "%s: %s, so the file has changed since it was written; copy it again, or if "
+                      "the change was meant, renew the sums with astropy's 'fitscheck -w -f'",
+                      fits->path,
+                      data < 0 ? "the data do not match their DATASUM" : "its CHECKSUM is wrong");
 }
 
 /*
@@ -363,7 +376,7 @@ static int move_on(struct fits *fits, struct error *err)
     return 1;
 }
 
-int image_choose(struct fits *fits, const char *choice, bool warn, struct error *err)
+int image_choose(struct fits *fits, const char *choice, struct error *err)
 {
     const char *path = fits->path;
     struct list all = {0}, fitting = {0};
@@ -376,7 +389,7 @@ int image_choose(struct fits *fits, const char *choice, bool warn, struct error 
             if (fits_choice(&image, choice))
                 list_add(&fitting, &image);
         }
-        moved = fitting.count && (!warn || is_number(choice)) ? 0 : move_on(fits, &damage);
+        moved = fitting.count && is_number(choice) ? 0 : move_on(fits, &damage);
     }
     /* A file that is damaged only after the wanted image is still usable. */
     if (fitting.count == 0 && moved < 0)
@@ -387,9 +400,9 @@ int image_choose(struct fits *fits, const char *choice, bool warn, struct error 
         return fail_input(err, "%s has no image [%s]; it holds %s", path, choice,
                           list_text(&all).text);
     if (fitting.count > 1)
-        log_warning("%s holds %zu images%s%s, and the first is used; choose one as in '%s[%d]': %s",
-                    path, fitting.count, *choice ? " named " : "", choice, path,
-                    fitting.images[1].number, list_text(&fitting).text);
+        return fail_input(err, "%s holds %zu images%s%s; choose one as in '%s[%d]': %s", path,
+                          fitting.count, *choice ? " named " : "", choice, path,
+                          fitting.images[0].number, list_text(&fitting).text);
     int status = 0;
     return fits_check(
         fits, fits_movabs_hdu(fits->file, fitting.images[0].number + 1, NULL, &status), err);

@@ -8,12 +8,14 @@
 /*
  * Moves from the primary HDU to the image that `choice` names: a number, where the primary is 0; an
  * EXTNAME in any letter case; or "NAME,EXTVER". An empty choice takes any image that has pixels.
- * If several fit, the first is taken, and with `warn` they are listed in a warning.
+ * If several fit, the error lists them.
  */
-int image_choose(struct fits *fits, const char *choice, bool warn, struct error *err);
+int image_choose(struct fits *fits, const char *choice, struct error *err);
 
 /* Checks the image of the current HDU, and fills in all of `array` but the values. */
 int image_describe(struct fits *fits, struct array *array, struct error *err);
+/* Fails if the current HDU has a CHECKSUM or a DATASUM that is wrong. */
+int image_verify(struct fits *fits, struct error *err);
 bool image_is_compressed(struct fits *fits);
 /*
  * Reads the image into `array->data`, as `array->type`. For a compressed image, call decoder_read()

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/io/mask.h"
+#include "lib/io/index_map.h"
 #include "lib/settings/per_mode.h"
 
 /* Relative to the largest value. */
@@ -61,7 +61,7 @@ int part_mask(const struct part_setup *setup, const char *option, struct array *
     if (array_create(mask, named->held->array.shape, ELEMENT_F32, err) < 0)
         return -1;
     memcpy(mask->f32, named->held->array.f32, mask->count * sizeof(float));
-    mask_make_plain(mask, named->key);
+    mask_make_plain(mask);
     return 0;
 }
 

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/io/mask.h"
 #include "lib/stages/centroid.h"
 #include "lib/stages/reconstruct.h"
 #include "lib/util/json.h"
@@ -134,18 +133,20 @@ static int measure_slopes(const struct part_setup *setup, struct shape frame,
 {
     const struct centroid_settings *settings = setup->settings;
     const struct held_array *corners = part_array(setup, "corners")->held;
-    const struct held_array *valid = part_array(setup, "valid")->held;
     struct windows windows;
     if (windows_lay_out(&windows, &settings->windows, corners ? &corners->array : NULL, frame,
                         setup->name, err) < 0)
         return -1;
     free(windows.items);
+    struct array kept;
+    if (part_mask(setup, "valid", &kept, err) < 0)
+        return -1;
     *found = (struct measurements){windows.shape, .dimensions = 2,
                                    .in_use = calloc(shape_count(windows.shape), sizeof(size_t))};
-    bool numbered = valid && mask_is_index_map(&valid->array);
     for (size_t i = 0; found->in_use && i < shape_count(windows.shape); i++)
-        if (!valid || (numbered ? valid->array.f32[i] >= 0 : valid->array.f32[i] != 0))
+        if (!kept.f32 || kept.f32[i] != 0)
             found->in_use[found->count++] = i;
+    array_free(&kept);
     found->dimension_step = settings->order == ORDER_XYXY ? 1 : found->count;
     found->step = settings->order == ORDER_XYXY ? 2 : 1;
     return found->in_use ? 0 : fail_memory(err);

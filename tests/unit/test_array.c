@@ -141,7 +141,7 @@ static void bad_files_are_refused_before_allocating(void **state)
     assert_refused("bad.fits", "no image");
     assert_int_equal(truncate("bad.fits", 100), 0);
     assert_refused("bad.fits", "truncated");
-    write_text("bad.fits", "1 2 3\n");
+    write_text("bad.fits", "\1\2\3\n");
     assert_refused("bad.fits", "not a FITS file");
     write_text("bad.fits", "");
     assert_refused("bad.fits", "empty");
@@ -269,9 +269,8 @@ static void any_image_of_a_file_can_be_chosen(void **state)
     (void)state;
     write_several("a.fits");
     const char *list = "[0] PRIMARY of 2, [1] Response of 2x3, [3] SCI of 2x3, [4] SCI of 2x3";
-    const char *log = assert_loads("a.fits", 0);
-    assert_contains(log, list);
-    assert_contains(log, "'a.fits[1]'");
+    assert_refused("a.fits", list);
+    assert_refused("a.fits", "choose one as in 'a.fits[0]'");
     const struct {
         const char *location;
         float hdu;
@@ -279,8 +278,9 @@ static void any_image_of_a_file_can_be_chosen(void **state)
                    {"a.fits[3]", 3}, {"a.fits[4]", 4},       {"a.fits[sci, 2]", 4}};
     for (size_t i = 0; i < COUNT_OF(choices); i++)
         assert_string_equal(assert_loads(choices[i].location, choices[i].hdu), "");
-    log = assert_loads("a.fits[SCI]", 3);
-    assert_contains(log, "2 images named SCI");
+    struct error several;
+    assert_int_equal(array_probe(&(struct array){0}, "a.fits[SCI]", NULL, &several), -1);
+    assert_contains(several.text, "2 images named SCI");
 
     const char *absent[] = {"a.fits[2]", "a.fits[TABLE]", "a.fits[5]", "a.fits[SCI,3]"};
     for (size_t i = 0; i < COUNT_OF(absent); i++) {
@@ -296,6 +296,30 @@ static void any_image_of_a_file_can_be_chosen(void **state)
     assert_loads("a.fits[1]", 9);
     assert_int_equal(truncate("a.fits", 2 * 2880 + 100), 0);
     assert_loads("a.fits", 0);
+}
+
+static void overwrite_byte(const char *path, long offset, char byte)
+{
+    FILE *file = fopen(path, "r+");
+    assert_true(file && fseek(file, offset, SEEK_SET) == 0 && fputc(byte, file) == byte);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void a_file_that_belies_its_checksums_is_refused(void **state)
+{
+    (void)state;
+    write_raw("a.fits", "BITPIX=8 NAXIS=1 NAXIS1=2", "\x09\x09", 2);
+    fitsfile *file;
+    int status = 0;
+    fits_open_diskfile(&file, "a.fits", READWRITE, &status);
+    fits_write_chksum(file, &status);
+    assert_int_equal(fits_close_file(file, &status), 0);
+    assert_loads("a.fits", 9);
+    overwrite_byte("a.fits", FITS_BLOCK + 1, 0);
+    assert_refused("a.fits", "DATASUM");
+    overwrite_byte("a.fits", FITS_BLOCK + 1, 9);
+    overwrite_byte("a.fits", FITS_CARD_BYTES - 1, '/');
+    assert_refused("a.fits", "CHECKSUM");
 }
 
 static void any_text_comes_back_from_a_header(void **state)
@@ -419,6 +443,7 @@ int main(void)
         scratch_test(a_tile_that_stops_short_is_refused),
         scratch_test(a_decoder_that_crashes_gives_an_error),
         scratch_test(any_image_of_a_file_can_be_chosen),
+        scratch_test(a_file_that_belies_its_checksums_is_refused),
         scratch_test(any_text_comes_back_from_a_header),
         scratch_test(a_failed_save_keeps_the_old_file),
         scratch_test(saving_keeps_permissions_and_follows_no_link),

@@ -34,8 +34,11 @@ static void assert_values(const double *values, size_t count, const json_t *imag
 static void assert_sample(const char *name, const json_t *sample, enum element_type type)
 {
     print_message("%s as %s\n", name, type ? element_name(type) : "it is");
-    struct array array = must_load_array(data_path(textf("fits-samples/%s", name)), type);
-    const json_t *image = json_array_get(json_object_get(sample, "hdus"), 0);
+    const json_t *images = json_object_get(sample, "hdus"), *image = json_array_get(images, 0);
+    const char *path = data_path(textf("fits-samples/%s", name));
+    if (json_array_size(images) > 1)
+        path = textf("%s[%d]", path, (int)json_integer_value(json_object_get(image, "hdu")));
+    struct array array = must_load_array(path, type);
     const json_t *shape = json_object_get(image, "numpy_shape");
     assert_int_equal(array.shape.axes, json_array_size(shape));
     for (size_t axis = 0; axis < array.shape.axes; axis++)

@@ -173,20 +173,16 @@ static void a_saved_file_is_laid_out_as_numpy_does(void **state)
 static void other_formats_are_named_with_their_conversion(void **state)
 {
     (void)state;
-    const char *cases[][3] = {
-        {"PK\3\4", ".npz", "np.load(p)"},
-        {"MATLAB 5.0 MAT-file", "MATLAB", "loadmat(p)"},
-        {"MATLAB 7.3 MAT-file", "MATLAB", "v[()].T"},
-        {"\x89HDF\r\n\x1a\n", "HDF5", "h5py.File(p"},
-        {"# a, b\n1 2\n3 4\n", "text", "delimiter=None"},
-        {"1,2\r\n3,4\r\n", "text", "delimiter=',', skiprows=0"},
-        {"Influence, x\ninfo;b\n1;2\n", "text", "delimiter=';', skiprows=2"},
+    const char *cases[][2] = {
+        {"PK\3\4", ".npz"},
+        {"MATLAB 5.0 MAT-file", "MATLAB"},
+        {"MATLAB 7.3 MAT-file", "MATLAB"},
+        {"\x89HDF\r\n\x1a\n", "HDF5"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        write_text("it's", cases[i][0]);
-        assert_refused("it's", cases[i][1]);
-        assert_refused("it's", cases[i][2]);
-        assert_refused("it's", "p = 'it\\x27s';");
+        write_text("other", cases[i][0]);
+        assert_refused("other", cases[i][1]);
+        assert_refused("other", "as FITS, .npy or text");
     }
     float value = 1;
     stderr_capture();

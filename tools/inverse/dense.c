@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "lib/io/axes.h"
-#include "lib/io/mask.h"
+#include "lib/io/index_map.h"
 #include "tools/inverse/lapack.h"
 
 enum element_type dense_type(enum element_type source)
@@ -32,11 +32,8 @@ int dense_load(struct array *array, const char *location, enum element_type type
     return array_load(array, location, NULL, type, err);
 }
 
-int dense_load_finite(struct array *array, const char *location, enum element_type type,
-                      struct error *err)
+static int refuse_nonfinite(struct array *array, const char *location, struct error *err)
 {
-    if (dense_load(array, location, type, err) < 0)
-        return -1;
     size_t at = array_first_nonfinite(array), rows = dense_rows(array);
     if (at == array->count)
         return 0;
@@ -45,13 +42,19 @@ int dense_load_finite(struct array *array, const char *location, enum element_ty
                       at / rows);
 }
 
+int dense_load_finite(struct array *array, const char *location, enum element_type type,
+                      struct error *err)
+{
+    return dense_load(array, location, type, err) < 0 ? -1 : refuse_nonfinite(array, location, err);
+}
+
 int dense_load_mask_as(struct array *mask, const char *location, enum element_type type,
                        struct error *err)
 {
-    if (dense_load_finite(mask, location, type, err) < 0)
+    if (dense_load(mask, location, type, err) < 0 || mask_check(mask, location, err) < 0)
         return -1;
-    mask_make_plain(mask, location);
-    return 0;
+    mask_make_plain(mask);
+    return refuse_nonfinite(mask, location, err);
 }
 
 int dense_load_mask(struct array *mask, const char *location, const struct array **use,

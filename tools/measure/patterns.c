@@ -6,18 +6,19 @@
 
 #include "base/memory.h"
 #include "lib/io/axes.h"
-#include "lib/io/mask.h"
+#include "lib/io/index_map.h"
 #include "lib/util/random.h"
 #include "tools/measure/rig.h"
 
 static int load_mask(struct array *mask, const struct mirror_part *mirror, struct error *err)
 {
-    if (array_load(mask, mirror->mask, NULL, ELEMENT_F32, err) < 0)
+    if (array_load(mask, mirror->mask, NULL, ELEMENT_F32, err) < 0 ||
+        mask_check(mask, mirror->mask, err) < 0)
         return -1;
     if (mask->count != shape_count(mirror->shape))
         return fail_input(err, "%s has %zu elements, but the mirror has %zu", mirror->mask,
                           mask->count, shape_count(mirror->shape));
-    mask_make_plain(mask, mirror->mask);
+    mask_make_plain(mask);
     axes_warn_if_swapped(mask->shape, mirror->mask, mirror->shape,
                          stream_location(mirror->name).text);
     return 0;
