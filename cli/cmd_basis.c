@@ -14,7 +14,7 @@ static const char *const kind_names[] = {"kl", "zernike", "fourier"};
 struct options {
     enum kind kind;
     long modes;
-    double outer_scale, cutoff;
+    double outer_scale, cutoff, pitch;
     const char *slave, *influence, *pupil, *variances;
     bool packed, json;
 };
@@ -36,6 +36,15 @@ struct job {
     {"modes", FLAG_INTEGER, AT(modes), "N", "how many to make [all]", 1, .max = 1e9},             \
     {"slave", FLAG_TEXT, AT(slave), "ARRAY",                                                      \
      .help = "actuators that follow their neighbours: a map, or a distance from the mask"},       \
+    {"influence", FLAG_TEXT, AT(influence), "ARRAY",                                              \
+     .help = "a coupling such as 0.15, one poke's image, or a surface for each actuator"},        \
+    {"pitch", FLAG_REAL, AT(pitch), "PIXELS", "from one actuator to the next in that image [1]",  \
+     1, .max = 1e6},                                                                              \
+    {"pupil", FLAG_TEXT, AT(pupil), "ARRAY",                                                      \
+     .help = "a mask for those surfaces [where they are not 0 or NaN]"},                          \
+    {"cutoff", FLAG_REAL, AT(cutoff), "RATIO",                                                    \
+     "leave out shapes that the mirror makes so much more weakly than its best [1e-3]", 1e-6,     \
+     .max = 1},                                                                                   \
     {"packed", FLAG_SWITCH, AT(packed),                                                           \
      .help = "save the actuators in use alone, for a mirror whose stream is a vector"},           \
     {"json", FLAG_SWITCH, AT(json), .help = "report as JSON"}
@@ -47,13 +56,6 @@ static const struct flag kl_flags[] = {
     COMMON_FLAGS,
     {"outer-scale", FLAG_REAL, AT(outer_scale), "DIAMETERS", "of the turbulence [none]", 0.01,
      .max = 1e9},
-    {"influence", FLAG_TEXT, AT(influence), "ARRAY",
-     .help = "a coupling such as 0.15, one poke's image, or a surface for each actuator"},
-    {"pupil", FLAG_TEXT, AT(pupil), "ARRAY",
-     .help = "a mask for those surfaces [where they are not 0 or NaN]"},
-    {"cutoff", FLAG_REAL, AT(cutoff), "RATIO",
-     "leave out shapes that the mirror makes so much more weakly than its best [1e-3]", 1e-6,
-     .max = 1},
     {"variances", FLAG_TEXT, AT(variances), "ARRAY",
      .help = "also save each mode's variance, for 'aortc pinv --prior'"},
     {0},
@@ -65,6 +67,8 @@ static int check_request(const struct job *job, struct error *err)
     const char *inputs[] = {job->mask, options->slave, options->influence, options->pupil};
     if (options->pupil && !options->influence)
         return fail_input(err, "--pupil needs a cube for --influence");
+    if (options->pitch > 0 && !options->influence)
+        return fail_input(err, "--pitch needs one poke's image for --influence");
     if (options->variances && array_same_place(options->variances, job->output))
         return fail_input(err, "%s is named for two outputs", job->output);
     if (array_check_output(job->output, inputs, COUNT_OF(inputs), err) < 0)
@@ -86,29 +90,17 @@ static int make_modes(struct job *job, struct error *err)
         return fail_input(
             err, "--modes %zu: the %zu actuators of %s give at most %zu modes without piston",
             modes, most + 1, job->mask, most);
+    struct influence *influence = options->influence ? &job->influence : NULL;
+    struct influence_settings given = {options->influence, options->pupil, options->pitch,
+                                       options->cutoff};
+    if (influence && influence_load(influence, &given, &job->actuators, err) < 0)
+        return -1;
     if (options->kind != KIND_KL)
         return series_make(&job->series,
                            options->kind == KIND_ZERNIKE ? SERIES_ZERNIKE : SERIES_FOURIER, masters,
-                           modes ? modes : most, err);
-    if (options->influence && influence_load(&job->influence, options->influence, options->pupil,
-                                             &job->actuators, err) < 0)
-        return -1;
-    struct kl_settings settings = {modes, options->outer_scale, options->cutoff};
-    return kl_make(&job->kl, masters, options->influence ? &job->influence : NULL, &settings, err);
-}
-
-/*
- * Keeps only the used actuators of each image. That can be done in place, since no value moves to a
- * later index.
- */
-static void pack(struct array *images, struct selection used)
-{
-    size_t modes = dense_columns(images);
-    for (size_t j = 0; j < modes; j++)
-        for (size_t i = 0; i < used.count; i++)
-            images->f32[j * used.count + i] = images->f32[j * used.total + used.kept[i]];
-    images->shape = shape_2d(used.count, modes);
-    images->count = used.count * modes;
+                           influence, modes, err);
+    return kl_make(&job->kl, masters, influence, &(struct kl_settings){modes, options->outer_scale},
+                   err);
 }
 
 static int save(const struct job *job, struct error *err)
@@ -155,7 +147,7 @@ static int report(const struct job *job, struct error *err)
 {
     const struct options *options = job->options;
     size_t modes = dense_columns(&job->images), strongest = 0;
-    size_t rows = options->packed ? job->actuators.used.kept.count : job->actuators.used.kept.total;
+    size_t rows = dense_rows(&job->images);
     double peak = 0;
     for (size_t j = 0; j < modes; j++) {
         const float *mode = job->images.f32 + j * rows;
@@ -202,8 +194,8 @@ static int run_job(struct job *job, struct error *err)
         options->kind == KIND_KL ? &job->kl.commands : &job->series.commands;
     if (actuators_spread(&job->actuators, dense_block(commands), &job->images, err) < 0)
         return -1;
-    if (options->packed)
-        pack(&job->images, job->actuators.used.kept);
+    if (options->packed && actuators_pack(&job->actuators, &job->images, err) < 0)
+        return -1;
     return save(job, err) < 0 ? -1 : report(job, err);
 }
 
@@ -229,8 +221,7 @@ static int run(const struct invocation *call, struct error *err)
 static const struct command kl = {
     .name = "kl",
     .summary = "Karhunen-Loève modes of turbulence, the strongest first",
-    .details = "They leave the least variance that so many modes can. With --influence it is the "
-               "mirror's surfaces that are orthogonal and of rms 1, and not the commands.",
+    .details = "They leave the least variance that so many modes can.",
     .example = "aortc basis kl actuators.fits modes.fits --modes 200 --outer-scale 3 --slave 1.5",
     .flags = kl_flags,
     SUBCOMMAND(KIND_KL),
@@ -257,7 +248,8 @@ const struct command cmd_basis = {
     .summary = "Make modes for a mirror",
     .details = "MASK is an image of the mirror, with 0 where there is no actuator to control. OUT "
                "gets an image for each mode, ready for project.modes. The modes have no piston, "
-               "and are orthogonal and of rms 1 over the mask.",
+               "and are orthogonal and of rms 1 over the mask. With --influence that holds for the "
+               "mirror's surfaces over the pupil, and not for the commands.",
     .example = "aortc basis kl actuators.fits modes.fits --modes 200",
     .subcommands = (const struct command *const[]){&kl, &zernike, &fourier, NULL},
 };

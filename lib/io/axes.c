@@ -20,6 +20,20 @@ int axes_to_shape(const size_t *lengths, size_t count, struct shape *shape, stru
     return shape_check(*shape, err);
 }
 
+int axes_check(struct shape a, const char *a_source, struct shape b, const char *b_source,
+               struct error *err)
+{
+    struct shape first = shape_2d(a.size[0], a.size[1]), second = shape_2d(b.size[0], b.size[1]);
+    if (!shape_is_image(first) || !shape_is_image(second) || shape_equal(first, second) ||
+        shape_count(first) != shape_count(second))
+        return 0;
+    return fail_input(err,
+                      "%s %s %s, but %s %s %s; transpose the one whose axes are swapped, or "
+                      "reshape it if its values are in the right order",
+                      a_source, a.size[2] > 1 ? "has slices of" : "is", shape_text(first).text,
+                      b_source, b.size[2] > 1 ? "has slices of" : "is", shape_text(second).text);
+}
+
 bool axes_warn_if_swapped(struct shape a, const char *a_source, struct shape b,
                           const char *b_source)
 {

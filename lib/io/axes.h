@@ -1,4 +1,4 @@
-/* Turns a file's axes into a shape, and warns when two images seem to have their axes swapped. */
+/* Turns a file's axes into a shape, and refuses to pair two images whose axes are swapped. */
 #ifndef LIB_IO_AXES_H
 #define LIB_IO_AXES_H
 
@@ -11,11 +11,12 @@
 int axes_to_shape(const size_t *lengths, size_t count, struct shape *shape, struct error *err);
 
 /*
- * Logs a warning, and returns true, if `a` and `b` are images with as many elements but rows of
- * different lengths, such as [4, 6] and [6, 4]. It is no error, because the values may be in the
- * right order all the same. Of a cube only the slices are compared, and a vector fits any image.
- * Each source is a phrase such as "reconstruct.matrix (control.fits)" or "stream 'wfs'".
+ * Fails if `a` and `b` are images with as many elements but rows of different lengths, such as
+ * [4, 6] and [6, 4]. Of a cube only the slices are compared, and a vector fits any image. Each
+ * source is a phrase such as "reconstruct.matrix (control.fits)" or "stream 'wfs'".
  */
+int axes_check(struct shape a, const char *a_source, struct shape b, const char *b_source,
+               struct error *err);
 bool axes_warn_if_swapped(struct shape a, const char *a_source, struct shape b,
                           const char *b_source);
 

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "lib/io/axes.h"
+#include "lib/io/index_map.h"
 #include "tools/inverse/lapack.h"
 
 static const double DIAGONAL_WEIGHT = 0.25; /* as in the nine-point Laplacian */
@@ -44,7 +45,8 @@ static int load_slave_map(struct array *slaves, const char *slave, const struct 
             return fail_input(err, "--slave %s is %s, but %s is %s", slave,
                               shape_text(slaves->shape).text, mask_source,
                               shape_text(mask->shape).text);
-        axes_warn_if_swapped(slaves->shape, slave, mask->shape, mask_source);
+        if (axes_check(slaves->shape, slave, mask->shape, mask_source, err) < 0)
+            return -1;
         slaves->shape = mask->shape;
         return 0;
     }
@@ -156,6 +158,62 @@ static int read_maps(struct actuators *actuators, const char *mask, const char *
     return assign_roles(actuators, masters, slaves, err);
 }
 
+/*
+ * Takes the places from the mask at `location`, if it is an index map that gives each actuator in
+ * use its own number. Sets `*reorders` if it is an index map that does not simply count row by row.
+ */
+static int take_places(struct actuators *actuators, const char *location, bool *reorders,
+                       struct error *err)
+{
+    struct array mask;
+    struct index_map map = {0};
+    if (dense_load(&mask, location, ELEMENT_F64, err) < 0)
+        return -1;
+    int result = mask_is_index_map(&mask) ? index_map_of_mask(&map, &mask, err) : 0;
+    array_free(&mask);
+    if (map.used && (!map.in_order || map.length != map.used))
+        *reorders = true;
+    struct selection used = actuators->used.kept;
+    for (size_t i = 0; i < used.total; i++)
+        actuators->places[i] = SIZE_MAX;
+    for (size_t i = 0; i < map.used; i++)
+        actuators->places[map.entries[i].element] = map.entries[i].place;
+    for (size_t i = 1; result == 0 && i < map.used; i++)
+        if (map.entries[i].place == map.entries[i - 1].place)
+            map.length = 0;
+    actuators->length = map.length;
+    for (size_t i = 0; i < used.count; i++)
+        if (actuators->places[used.kept[i]] == SIZE_MAX)
+            actuators->length = 0;
+    index_map_free(&map);
+    return result;
+}
+
+/* The map of slaves is asked first, because it may be the map of the whole mirror. */
+static int find_places(struct actuators *actuators, const char *mask, const char *slave,
+                       struct error *err)
+{
+    struct selection used = actuators->used.kept;
+    actuators->places = calloc(used.total, sizeof *actuators->places);
+    if (!actuators->places)
+        return fail_memory(err);
+    double distance;
+    bool reorders = false, mapped = slave && !dense_is_number(slave, &distance);
+    if ((mapped && take_places(actuators, slave, &reorders, err) < 0) ||
+        (actuators->length == 0 && take_places(actuators, mask, &reorders, err) < 0))
+        return -1;
+    if (actuators->length)
+        return 0;
+    actuators->length = used.count;
+    for (size_t i = 0; i < used.count; i++)
+        actuators->places[used.kept[i]] = i;
+    if (reorders) {
+        free(actuators->places);
+        actuators->places = NULL;
+    }
+    return 0;
+}
+
 int actuators_load(struct actuators *actuators, const char *mask, const char *slave,
                    struct error *err)
 {
@@ -172,6 +230,8 @@ int actuators_load(struct actuators *actuators, const char *mask, const char *sl
     if (actuators->used.kept.count > LAPACK_EIGEN_SIZE_MAX)
         return fail_input(err, "%s: a basis may have at most %d actuators, not %zu", mask,
                           LAPACK_EIGEN_SIZE_MAX, actuators->used.kept.count);
+    if (find_places(actuators, mask, slave, err) < 0)
+        return -1;
     return actuators->slaves.kept.count ? solve_slaves(actuators, err) : 0;
 }
 
@@ -181,6 +241,7 @@ void actuators_free(struct actuators *actuators)
     points_free(&actuators->slaves);
     points_free(&actuators->used);
     array_free(&actuators->follow);
+    free(actuators->places);
 }
 
 static void place(struct array *images, const struct points *points, struct block values)
@@ -209,5 +270,24 @@ int actuators_spread(const struct actuators *actuators, struct block commands, s
                    TRANSPOSE_NONE);
     place(images, &actuators->slaves, dense_block(&followed));
     array_free(&followed);
+    return 0;
+}
+
+int actuators_pack(const struct actuators *actuators, struct array *images, struct error *err)
+{
+    if (!actuators->places)
+        return fail_input(err, "--packed: the index map must give each actuator and slave its own "
+                               "number; --slave may be the map of the whole mirror");
+    struct selection used = actuators->used.kept;
+    size_t modes = dense_columns(images), length = actuators->length;
+    struct array packed;
+    if (array_create(&packed, shape_2d(length, modes), ELEMENT_F32, err) < 0)
+        return -1;
+    for (size_t j = 0; j < modes; j++)
+        for (size_t i = 0; i < used.count; i++)
+            packed.f32[j * length + actuators->places[used.kept[i]]] =
+                images->f32[j * used.total + used.kept[i]];
+    array_free(images);
+    *images = packed;
     return 0;
 }

@@ -8,6 +8,11 @@ struct actuators {
     struct points masters, slaves;
     struct points used;  /* the masters and the slaves together */
     struct array follow; /* float64 [slaves, masters]: takes the masters' commands to the slaves' */
+    /*
+     * For a mirror whose stream is a vector: its length, and the place there of each used element
+     * of the image. NULL if an index map decides the places, but does not number every slave.
+     */
+    size_t length, *places;
 };
 
 /*
@@ -23,5 +28,7 @@ void actuators_free(struct actuators *actuators);
 /* Makes float32 mirror images from float64 `commands` of the masters, a column each. */
 int actuators_spread(const struct actuators *actuators, struct block commands, struct array *images,
                      struct error *err);
+/* Replaces such images by the mirror's vectors, in which places without an actuator are 0. */
+int actuators_pack(const struct actuators *actuators, struct array *images, struct error *err);
 
 #endif

@@ -82,34 +82,6 @@ static double fill_covariance(const struct work *work, size_t first, struct bloc
     return sum;
 }
 
-static int orthonormalise_surfaces(struct work *work, struct array *surfaces, double cutoff,
-                                   struct error *err)
-{
-    size_t masters = dense_columns(surfaces), kept = 0;
-    if (array_create(&work->whitening, shape_2d(masters, masters), ELEMENT_F64, err) < 0)
-        return -1;
-    struct block vectors = dense_block(&work->whitening);
-    double *values = work->values.f64;
-    dense_multiply(vectors, dense_block(surfaces), dense_block(surfaces), TRANSPOSE_LEFT);
-    if (!isfinite(dense_norm(vectors)))
-        return fail_input(err, "the influence functions are too large to square; rescale them");
-    if (lapack_symmetric_eigen(vectors, values, err) < 0)
-        return -1;
-    for (; kept < masters && values[kept] > cutoff * cutoff * values[0]; kept++)
-        cblas_dscal(masters, 1 / sqrt(values[kept]), dense_column(vectors, kept), 1);
-    if (kept < 2)
-        return fail_input(err,
-                          "the influence functions make %zu shape(s) over the pupil; check them, "
-                          "or lower --cutoff",
-                          kept);
-    vectors.columns = kept;
-    if (array_create(&work->surfaces, shape_2d(dense_rows(surfaces), kept), ELEMENT_F64, err) < 0)
-        return -1;
-    dense_multiply(dense_block(&work->surfaces), dense_block(surfaces), vectors, TRANSPOSE_NONE);
-    array_free(surfaces);
-    return 0;
-}
-
 /* This function and the next each fill `matrix` and `piston`, and add up the pupil's covariance. */
 
 static int covariance_of_points(struct work *work, double *sum, struct error *err)
@@ -157,7 +129,7 @@ static size_t remove_piston(struct work *work)
     size_t n = dense_rows(&work->matrix);
     double *piston = work->piston.f64, *product = work->values.f64,
            norm = cblas_dnrm2(n, piston, 1);
-    if (norm < 1e-4 * sqrt((double)work->pupil->kept.count))
+    if (norm < INFLUENCE_LEAST_PISTON * sqrt((double)work->pupil->kept.count))
         return n;
     cblas_dscal(n, 1 / norm, piston, 1);
     cblas_dsymv(CblasColMajor, CblasLower, n, 1, work->matrix.f64, n, piston, 1, 0, product, 1);
@@ -233,21 +205,21 @@ static int compute(struct kl_basis *basis, struct work *work, const struct point
                    struct error *err)
 {
     double sum = 0;
+    if (influence) {
+        work->whitening = influence->commands;
+        work->surfaces = influence->surfaces;
+        influence->commands = influence->surfaces = (struct array){0};
+    }
     progress_show("covariance", 0, 2);
     if (array_create(&work->piston, shape_1d(masters->kept.count), ELEMENT_F64, err) < 0 ||
         array_create(&work->values, shape_1d(masters->kept.count), ELEMENT_F64, err) < 0 ||
         tabulate(work, settings->outer_scale, err) < 0 ||
-        (influence &&
-         orthonormalise_surfaces(work, &influence->surfaces, settings->cutoff, err) < 0) ||
         (influence ? covariance_of_surfaces : covariance_of_points)(work, &sum, err) < 0)
         return -1;
     basis->total_variance = -sum / pow((double)work->pupil->kept.count, 2);
     size_t available = remove_piston(work);
     if (settings->modes > available)
-        return fail_input(err,
-                          "the mirror makes only %zu shapes without piston over the pupil; ask for "
-                          "fewer modes, or lower --cutoff",
-                          available);
+        return influence_refuse_modes(available, err);
     progress_show("decomposing", 1, 2);
     if (lapack_symmetric_eigen(dense_block(&work->matrix), work->values.f64, err) < 0)
         return -1;

@@ -7,8 +7,6 @@
 struct kl_settings {
     size_t modes;       /* 0: all */
     double outer_scale; /* in pupil diameters; 0: none */
-    /* A shape is left out if the mirror makes it less than `cutoff` times as well as its best. */
-    double cutoff;
 };
 
 /* Variances are of the phase in rad², where r₀ equals the pupil's diameter. */
@@ -20,7 +18,7 @@ struct kl_basis {
 
 /*
  * The modes are orthogonal, of mean 0 and of rms 1: over the masters, or as surfaces over the pupil
- * if `influence` is not NULL. The surfaces in `influence` are freed. Free both arrays after a
+ * if `influence` is not NULL. The arrays in `influence` are freed. Free both arrays after a
  * failure too.
  */
 int kl_make(struct kl_basis *basis, const struct points *masters, struct influence *influence,

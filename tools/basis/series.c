@@ -14,13 +14,18 @@ enum { BATCH = 48 };
  * A term has an rms of about 1, and is skipped if less than this is left of it once the earlier
  * modes are taken out. A round pupil holds fewer waves than its square does, so many waves are
  * nearly sums of others, and what is left of them lies on the rim. Such waves are used only when
- * the better ones have run out.
+ * the better ones have run out, and so are the terms that a mirror can hardly make.
  */
 static const double LEAST_NEW = 1e-6, LEAST_NEW_OF_A_WAVE = 0.1;
 
 struct work {
     struct series_basis *basis;
     const struct points *points;
+    const struct influence *influence; /* or NULL */
+    /* A mode has a value for each point, or with `influence` for each of the mirror's shapes. */
+    size_t rows;
+    struct array piston; /* of norm 1, or 0 if the mirror makes none */
+    struct array values; /* of a batch at the points, with `influence` */
     struct extent extent;
     struct term *terms;
     size_t term_count;
@@ -32,7 +37,7 @@ struct work {
 static int list_polynomials(struct work *work, struct error *err)
 {
     /* Some polynomials are alike on a grid, so more terms are needed than the grid has points. */
-    work->term_count = 8 * work->points->kept.count + 1000;
+    work->term_count = 8 * work->rows + 1000;
     work->terms = calloc(work->term_count, sizeof *work->terms);
     if (!work->terms)
         return fail_memory(err);
@@ -81,6 +86,9 @@ static int list_waves(struct work *work, struct error *err)
             work->terms[work->term_count++] = (struct term){0, x, y, true, frequency};
         }
     qsort(work->terms, work->term_count, sizeof *work->terms, compare_waves);
+    /* A finely sampled pupil holds far more waves than a mirror can follow. */
+    if (work->influence)
+        work->term_count = min_size(work->term_count, 8 * work->rows + 1000);
     return 0;
 }
 
@@ -138,11 +146,9 @@ static void remove_modes(const struct work *work, size_t first, struct block val
     const double *modes = work->basis->commands.f64 + first * rows;
     for (int pass = 0; pass < 2; pass++) {
         for (size_t j = 0; j < values.columns; j++) {
-            double *column = dense_column(values, j), sum = 0;
-            for (size_t i = 0; i < rows; i++)
-                sum += column[i];
-            for (size_t i = 0; i < rows; i++)
-                column[i] -= sum / (double)rows;
+            double *column = dense_column(values, j);
+            cblas_daxpy(rows, -cblas_ddot(rows, work->piston.f64, 1, column, 1), work->piston.f64,
+                        1, column, 1);
         }
         if (count == 0)
             continue;
@@ -153,13 +159,31 @@ static void remove_modes(const struct work *work, size_t first, struct block val
     }
 }
 
+static void evaluate_batch(const struct work *work, const struct term *terms, struct block batch)
+{
+    struct block values = work->influence ? dense_block(&work->values) : batch;
+    values.columns = batch.columns;
+    for (size_t j = 0; j < values.columns; j++)
+        (terms[j].noll ? evaluate_polynomial : evaluate_wave)(work, terms[j],
+                                                              dense_column(values, j));
+    if (!work->influence)
+        return;
+    /* A term's mean must go before the fit, because the mirror's piston is not quite flat. */
+    for (size_t j = 0; j < values.columns; j++) {
+        double *column = dense_column(values, j), sum = 0;
+        for (size_t i = 0; i < values.rows; i++)
+            sum += column[i];
+        for (size_t i = 0; i < values.rows; i++)
+            column[i] -= sum / (double)values.rows;
+    }
+    dense_multiply(batch, dense_block(&work->influence->surfaces), values, TRANSPOSE_LEFT);
+}
+
 static void take_batch(struct work *work, const struct term *terms, size_t count, double least_new)
 {
     struct block batch = dense_block(&work->batch), modes = dense_block(&work->basis->commands);
     batch.columns = count;
-    for (size_t j = 0; j < count; j++)
-        (terms[j].noll ? evaluate_polynomial : evaluate_wave)(work, terms[j],
-                                                              dense_column(batch, j));
+    evaluate_batch(work, terms, batch);
     remove_modes(work, 0, batch);
     size_t first = work->done, rows = batch.rows;
     for (size_t j = 0; j < count && work->done < modes.columns; j++) {
@@ -167,7 +191,7 @@ static void take_batch(struct work *work, const struct term *terms, size_t count
         double before = dense_norm(term);
         remove_modes(work, first, term);
         double norm = dense_norm(term);
-        if (norm < least_new * sqrt((double)rows)) {
+        if (norm < least_new * sqrt((double)work->points->kept.count)) {
             work->basis->skipped++;
             continue;
         }
@@ -188,10 +212,46 @@ static void take_terms(struct work *work, size_t modes, double least_new)
     progress_clear();
 }
 
+/* Returns how many independent shapes have a mean of 0. */
+static size_t find_piston(struct work *work)
+{
+    double *piston = work->piston.f64;
+    size_t points = work->points->kept.count;
+    for (size_t j = 0; j < work->rows; j++) {
+        piston[j] = !work->influence;
+        for (size_t i = 0; work->influence && i < points; i++)
+            piston[j] += work->influence->surfaces.f64[j * points + i];
+    }
+    double norm = cblas_dnrm2(work->rows, piston, 1);
+    bool absent = norm < INFLUENCE_LEAST_PISTON * sqrt((double)points);
+    cblas_dscal(work->rows, absent ? 0 : 1 / norm, piston, 1);
+    return absent ? work->rows : work->rows - 1;
+}
+
+static int turn_into_commands(const struct work *work, struct error *err)
+{
+    struct array commands, *shares = &work->basis->commands;
+    struct block of_shapes = dense_block(&work->influence->commands);
+    if (array_create(&commands, shape_2d(of_shapes.rows, work->done), ELEMENT_F64, err) < 0)
+        return -1;
+    dense_multiply(dense_block(&commands), of_shapes, dense_block(shares), TRANSPOSE_NONE);
+    array_free(shares);
+    *shares = commands;
+    return 0;
+}
+
 static int compute(struct work *work, enum series_kind kind, size_t modes, struct error *err)
 {
     struct series_basis *basis = work->basis;
-    size_t rows = work->points->kept.count;
+    size_t rows = work->rows, points = work->points->kept.count;
+    if (array_create(&work->piston, shape_1d(rows), ELEMENT_F64, err) < 0 ||
+        (work->influence &&
+         array_create(&work->values, shape_2d(points, BATCH), ELEMENT_F64, err) < 0))
+        return -1;
+    size_t available = find_piston(work);
+    if (modes > available)
+        return influence_refuse_modes(available, err);
+    modes = modes ? modes : available;
     basis->terms = calloc(modes, sizeof *basis->terms);
     if (!basis->terms)
         return fail_memory(err);
@@ -200,11 +260,12 @@ static int compute(struct work *work, enum series_kind kind, size_t modes, struc
         array_create(&work->parts, shape_2d(modes, BATCH), ELEMENT_F64, err) < 0 ||
         (kind == SERIES_ZERNIKE ? list_polynomials : list_waves)(work, err) < 0)
         return -1;
-    if (kind == SERIES_FOURIER)
+    bool best_first = kind == SERIES_FOURIER || work->influence;
+    if (best_first)
         take_terms(work, modes, LEAST_NEW_OF_A_WAVE);
     size_t skipped = basis->skipped;
     take_terms(work, modes, LEAST_NEW);
-    if (kind == SERIES_FOURIER)
+    if (best_first)
         basis->skipped = skipped;
     if (work->done < modes)
         return fail_input(
@@ -212,17 +273,22 @@ static int compute(struct work *work, enum series_kind kind, size_t modes, struc
             "this series gives only %zu independent modes on the mask; ask for fewer, or use kl",
             work->done);
     for (size_t j = 0; j < modes; j++)
-        cblas_dscal(rows, sqrt((double)rows), basis->commands.f64 + j * rows, 1);
-    return 0;
+        cblas_dscal(rows, sqrt((double)points), basis->commands.f64 + j * rows, 1);
+    return work->influence ? turn_into_commands(work, err) : 0;
 }
 
-int series_make(struct series_basis *basis, enum series_kind kind, const struct points *points,
-                size_t modes, struct error *err)
+int series_make(struct series_basis *basis, enum series_kind kind, const struct points *masters,
+                const struct influence *influence, size_t modes, struct error *err)
 {
     *basis = (struct series_basis){0};
-    struct work work = {basis, points, .extent = points_extent(points)};
+    const struct points *points = influence ? &influence->pupil : masters;
+    struct work work = {basis, points, influence,
+                        influence ? dense_columns(&influence->surfaces) : masters->kept.count,
+                        .extent = points_extent(points)};
     int result = compute(&work, kind, modes, err);
     free(work.terms);
+    array_free(&work.piston);
+    array_free(&work.values);
     array_free(&work.radii);
     array_free(&work.angles);
     array_free(&work.batch);

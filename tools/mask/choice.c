@@ -27,6 +27,14 @@ static const double LEAST_SIGNAL_TO_NOISE = 5;
  */
 static const double DEAD_SHARE = 1.0 / 3;
 
+/*
+ * A spider's arm passes within this share of the pupil's radius from its centre. It leaves some
+ * element at each step along it with less than SHADED_SHARE of the typical level, and it has light
+ * on both sides for at least ARM_LEAST steps.
+ */
+static const double ARM_OFFSET = 0.3, SHADED_SHARE = 0.75;
+enum { ARM_LEAST = 3, ARM_DIRECTIONS = 360 };
+
 static int descending(const void *left, const void *right)
 {
     double a = *(const double *)left, b = *(const double *)right;
@@ -134,15 +142,20 @@ static size_t enclosed_region(const struct choice *choice, size_t start, size_t 
     return enclosed ? count : 0;
 }
 
+static double complex place_of(const struct choice *choice, size_t at)
+{
+    size_t width = choice->mask.shape.size[0], y = at / width;
+    return (double)(at % width) + (double)y * I;
+}
+
 /* The mean place of the kept elements, or of the `count` in `region` if that is given. */
 static double complex centre_of(const struct choice *choice, const size_t *region, size_t count)
 {
-    size_t width = choice->mask.shape.size[0];
     double complex sum = 0;
     for (size_t i = 0; i < (region ? count : choice->mask.count); i++) {
-        size_t at = region ? region[i] : i, y = at / width;
+        size_t at = region ? region[i] : i;
         if (region || choice->marks[at] == MARK_KEPT)
-            sum += (double)(at % width) + (double)y * I;
+            sum += place_of(choice, at);
     }
     return sum / (double)(region ? count : choice->kept);
 }
@@ -155,6 +168,62 @@ static bool is_obstruction(const struct choice *choice, const size_t *hole, size
 {
     return size >= OBSTRUCTION_LEAST ||
            (size > 1 && cabs(centre_of(choice, hole, size) - centre_of(choice, NULL, 0)) < CENTRED);
+}
+
+struct pupil {
+    double complex centre;
+    double radius;
+};
+
+static struct pupil find_pupil(const struct choice *choice)
+{
+    struct pupil pupil = {centre_of(choice, NULL, 0), 0};
+    for (size_t i = 0; i < choice->mask.count; i++)
+        if (choice->marks[i] == MARK_KEPT)
+            pupil.radius = fmax(pupil.radius, cabs(place_of(choice, i) - pupil.centre));
+    return pupil;
+}
+
+static bool is_lit(const struct choice *choice, const struct array *levels, double complex place)
+{
+    return kept_level(choice, levels, lround(creal(place)), lround(cimag(place))) >=
+           SHADED_SHARE * choice->typical;
+}
+
+/* Whether a straight shadow runs through `from`, along `way`, from the pupil's middle to its rim.
+ */
+static bool is_arm(const struct choice *choice, const struct array *levels, struct pupil pupil,
+                   double complex from, double complex way)
+{
+    double complex seen = (from - pupil.centre) * conj(way);
+    if (creal(seen) < 0 || fabs(cimag(seen)) > ARM_OFFSET * pupil.radius)
+        return false;
+    /* Each step crosses one row or one column, and `aside` leads along that row or column. */
+    bool steep = fabs(cimag(way)) > fabs(creal(way));
+    double stride = 1 / fabs(steep ? cimag(way) : creal(way));
+    double complex aside = steep ? 1 : I;
+    size_t flanked = 0;
+    for (long step = lround(ceil((ARM_OFFSET * pupil.radius - creal(seen)) / stride));
+         creal(seen) + (double)step * stride <= pupil.radius; step++) {
+        double complex at = from + (double)step * stride * way;
+        if (is_lit(choice, levels, at - 0.49 * aside) && is_lit(choice, levels, at + 0.49 * aside))
+            return false;
+        flanked += (is_lit(choice, levels, at - aside) || is_lit(choice, levels, at - 2 * aside)) &&
+                   (is_lit(choice, levels, at + aside) || is_lit(choice, levels, at + 2 * aside));
+    }
+    return flanked >= ARM_LEAST;
+}
+
+static void spare_spiders(struct choice *choice, const struct array *levels)
+{
+    struct pupil pupil = find_pupil(choice);
+    for (size_t i = 0; i < levels->count; i++)
+        for (int turn = 0;
+             choice->marks[i] == MARK_DEAD && isfinite(levels->f64[i]) && turn < ARM_DIRECTIONS;
+             turn++)
+            if (is_arm(choice, levels, pupil, place_of(choice, i),
+                       cexp(2 * M_PI * I * turn / ARM_DIRECTIONS)))
+                choice->marks[i] = MARK_DROPPED;
 }
 
 static int mark_dead(struct choice *choice, const struct array *levels, struct error *err)
@@ -177,6 +246,8 @@ static int mark_dead(struct choice *choice, const struct array *levels, struct e
             if (isfinite(levels->f64[region[j]]))
                 choice->marks[region[j]] = MARK_DROPPED;
     }
+    if (shape_is_image(levels->shape) && choice->typical > 0)
+        spare_spiders(choice, levels);
     for (size_t i = 0; i < levels->count; i++)
         choice->dead += choice->marks[i] == MARK_DEAD;
     int result = region && seen ? 0 : fail_memory(err);

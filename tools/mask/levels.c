@@ -16,8 +16,7 @@ static int load_dark(struct array *dark, const char *location, struct shape fram
     if (dark->count != shape_count(frame))
         return fail_input(err, "--dark %s is %s, but a frame of %s is %s", location,
                           shape_text(dark->shape).text, frame_source, shape_text(frame).text);
-    axes_warn_if_swapped(dark->shape, location, frame, frame_source);
-    return 0;
+    return axes_check(dark->shape, location, frame, frame_source, err);
 }
 
 static void combine(struct array *levels, const struct array *frames, const struct array *dark)

@@ -109,7 +109,7 @@ def basis(
 ) -> NDArray[np.float32]:
     """Modes for `project.modes`, as (modes, height, width). `mask` is an image of the mirror.
 
-    Options include `slave`, and for "kl" `outer_scale` and `influence`.
+    Options include `slave`, `influence` and `pupil`, and for "kl" `outer_scale`.
     """
     return _run(["basis", kind], {"mask": mask}, options | {"modes": modes}, report, directory)
 

@@ -214,6 +214,92 @@ static void an_index_map_gives_packed_modes_in_its_order(void **state)
         array_free(arrays[i]);
 }
 
+static void a_wiring_map_puts_each_actuator_at_its_number(void **state)
+{
+    (void)state;
+    write_text("wiring.txt", "0 7 1 0\n3 2 -1 9\n0 4 8 6\n"); /* number 5 is bad */
+    write_text("plain.txt", "0 1 1 0\n1 1 0 1\n0 1 1 1\n");
+    const int elements[] = {2, 5, 4, 9, -1, 11, 1, 10, 7};
+    expect_status(run_aortc("basis", "zernike", "plain.txt", "images.fits"), 0);
+    expect_status(run_aortc("basis", "zernike", "wiring.txt", "packed.fits", "--packed"), 0);
+    struct array images = must_load("images.fits"), packed = must_load("packed.fits");
+    assert_true(shape_equal(packed.shape, shape_2d(9, 7)));
+    for (size_t j = 0; j < 7; j++)
+        for (size_t i = 0; i < 9; i++)
+            assert_true(mode(&packed, j)[i] ==
+                        (elements[i] < 0 ? 0 : mode(&images, j)[elements[i]]));
+    struct outcome outcome =
+        run_aortc("basis", "kl", "wiring.txt", "packed.fits", "--packed", "--slave", "1");
+    assert_contains(expect_status(outcome, 2).err, "each actuator and slave its own number");
+    array_free(&images);
+    array_free(&packed);
+}
+
+static void a_finely_sampled_poke_needs_its_pitch(void **state)
+{
+    (void)state;
+    struct array mask = ring(7, 7, 0, 3.3);
+    expect_status(run_aortc("basis", "zernike", "mask.fits", "a.fits", "--influence", "0.15"), 0);
+    struct array wanted = must_load("a.fits");
+    for (size_t pitch = 2; pitch <= 10; pitch += 8) {
+        struct array poke = filled(shape_2d(8 * pitch + 1, 8 * pitch + 1), 0);
+        for (size_t i = 0; i < poke.count; i++)
+            poke.f64[i] = pow(0.15, pow(hypot(x_of(&poke, i), y_of(&poke, i)) / (double)pitch, 2));
+        save_and_free(poke, "poke.fits", ELEMENT_F64);
+#define FINE "basis", "zernike", "mask.fits", "b.fits", "--influence", "poke.fits"
+        assert_contains(expect_status(run_aortc(FINE), 2).err, "give --pitch");
+        expect_status(run_aortc(FINE, "--pitch", textf("%zu", pitch)), 0);
+        struct array found = must_load("b.fits");
+        assert_int_equal(found.count, wanted.count);
+        for (size_t i = 0; i < found.count; i++)
+            assert_below(fabs(found.f64[i] - wanted.f64[i]), 1e-4);
+        array_free(&found);
+    }
+    array_free(&mask);
+    array_free(&wanted);
+}
+
+/* 61 actuators in a hexagon, seen at 30 degrees, with a pitch of 6 pixels. */
+static void save_inclined_hexagon(const struct array *pupil)
+{
+    struct array cube = filled(shape_3d(pupil->shape.size[0], pupil->shape.size[1], 61), 0);
+    double *value = cube.f64;
+    for (int r = -4; r <= 4; r++)
+        for (int q = -4; q <= 4; q++)
+            for (size_t i = 0; abs(q + r) <= 4 && i < pupil->count; i++)
+                *value++ = pow(0.3, pow(x_of(pupil, i) / 6 / sqrt(0.75) - q - r / 2.0, 2) +
+                                        pow(y_of(pupil, i) / 6 - r * sqrt(0.75), 2));
+    save_and_free(cube, "cube.fits", ELEMENT_F32);
+    save_and_free(filled(shape_1d(61), 1), "all.fits", ELEMENT_F32);
+}
+
+static void any_mirror_s_surfaces_give_polynomials_and_waves(void **state)
+{
+    (void)state;
+    struct array pupil = ring(32, 32, 0, 16), term = filled(pupil.shape, 0);
+    save_inclined_hexagon(&pupil);
+    for (int waves = 0; waves < 2; waves++) {
+        expect_status(run_aortc("basis", waves ? "fourier" : "zernike", "all.fits", "modes.fits",
+                                "--influence", "cube.fits", "--pupil", "mask.fits", "--modes",
+                                "30"),
+                      0);
+        expect_status(run_aortc("matrix", "multiply", "cube.fits", "modes.fits", "made.fits"), 0);
+        struct array made = must_load("made.fits");
+        assert_orthonormal(&made, &pupil);
+        /* The focus, and the first sine. */
+        for (size_t i = 0; i < term.count; i++) {
+            double x = x_of(&term, i) / 16, y = y_of(&term, i) / 16;
+            term.f64[i] = waves ? sin(M_PI * x) : 2 * (x * x + y * y) - 1;
+        }
+        double share = mean_product(&pupil, mode(&made, waves ? 1 : 2), term.f64) /
+                       sqrt(mean_product(&pupil, term.f64, term.f64));
+        assert_below(1 - share, 0.01);
+        array_free(&made);
+    }
+    array_free(&pupil);
+    array_free(&term);
+}
+
 /* `matrix convolve` makes the surfaces, with a poke that is not symmetric. */
 static void with_influence_functions_the_surfaces_are_orthonormal(void **state)
 {
@@ -286,6 +372,9 @@ int main(void)
         scratch_test(on_a_rectangle_fourier_modes_are_plain_waves),
         scratch_test(slaves_follow_their_neighbours),
         scratch_test(an_index_map_gives_packed_modes_in_its_order),
+        scratch_test(a_wiring_map_puts_each_actuator_at_its_number),
+        scratch_test(a_finely_sampled_poke_needs_its_pitch),
+        scratch_test(any_mirror_s_surfaces_give_polynomials_and_waves),
         scratch_test(with_influence_functions_the_surfaces_are_orthonormal),
         scratch_test(bad_requests_are_refused_and_write_nothing),
     };

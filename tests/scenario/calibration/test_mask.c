@@ -59,7 +59,7 @@ static void pixels_are_found_despite_bias_noise_and_bad_pixels(void **state)
     dark.shape = shape_2d(HEIGHT, WIDTH);
     must_save(&dark, "swapped.fits", ELEMENT_F32);
     outcome = run_aortc("mask", "pixels", "frame.fits", "n.fits", "--dark", "swapped.fits");
-    assert_contains(expect_status(outcome, 0).err, "[60, 100], but frame.fits is [100, 60]");
+    assert_contains(expect_status(outcome, 2).err, "[60, 100], but frame.fits is [100, 60]");
     array_free(&frame);
     array_free(&dark);
 }
@@ -98,6 +98,33 @@ static void subapertures_are_those_of_the_centroid_stage(void **state)
     assert_contains(expect_status(run_aortc(MASK), 2).err, "--grid or --corners");
     array_free(&frame);
     array_free(&corners);
+}
+
+/* Four arms, which miss the centre by `offset`. All lengths are in subapertures of 8 pixels. */
+static void save_pupil_with_spider(double angle, double offset, double thickness, size_t dead)
+{
+    enum { SIDE = 160 };
+    struct array frame = random_array(shape_2d(SIDE, SIDE), 1);
+    for (size_t i = 0; i < frame.count; i++) {
+        size_t column = i % SIDE, row = i / SIDE;
+        double x = ((double)column - 79.5) / 8, y = ((double)row - 79.5) / 8;
+        bool shaded = fabs((fabs(x) - offset) * sin(angle) - fabs(y) * cos(angle)) < thickness / 2;
+        if (hypot(x, y) < 10 && hypot(x, y) > 2.75 && !shaded && row / 8 * 20 + column / 8 != dead)
+            frame.f64[i] += 100;
+    }
+    save_and_free(frame, "frame.fits", ELEMENT_F32);
+}
+
+static void a_spider_s_shadow_is_not_dead(void **state)
+{
+    (void)state;
+    const double spiders[][3] = {{M_PI / 4, 0, 0.6}, {0.9, 1.5, 0.7}, {0.6, 0, 1}, {0.7, 2, 0.9}};
+    for (size_t i = 0; i < COUNT_OF(spiders); i++) {
+        save_pupil_with_spider(spiders[i][0], spiders[i][1], spiders[i][2], 9 * 20 + 3);
+        struct outcome outcome = run_aortc("mask", "subapertures", "frame.fits", "valid.fits",
+                                           "--grid", "20", "--size", "8");
+        assert_contains(expect_status(outcome, 0).out, "dead subapertures: 183 at (3, 9)\n");
+    }
 }
 
 static void dead_actuators_are_named_and_those_beyond_the_pupil_are_not(void **state)
@@ -173,6 +200,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(pixels_are_found_despite_bias_noise_and_bad_pixels),
         scratch_test(subapertures_are_those_of_the_centroid_stage),
+        scratch_test(a_spider_s_shadow_is_not_dead),
         scratch_test(dead_actuators_are_named_and_those_beyond_the_pupil_are_not),
         scratch_test(a_small_hole_is_an_obstruction_only_at_the_centre),
         scratch_test(kalaos_response_gives_its_own_sensor_mask),
