@@ -45,7 +45,8 @@ static int close_loop(const struct command_targets *targets, bool blend, struct 
         return -1;
     if (device_pool_needs_recovery(pipeline_pool(targets->pipeline)))
         return fail_runtime(err, "a lost device's rows are being moved; try again");
-    if (outputs_take_mirrors(targets->outputs, err) < 0)
+    if (reload_vet_periods(targets->reload, err) < 0 ||
+        outputs_take_mirrors(targets->outputs, err) < 0)
         return -1;
     struct closing closing = loop_close(targets->loop, blend);
     if (closing.outcome != CLOSING_DONE)

@@ -41,6 +41,8 @@ static struct generation *build(const struct change *change, const struct genera
     struct generation *next =
         arrays ? generation_create(change->settings, arrays, change->frames, present, err) : NULL;
     arrays_release(arrays);
+    if (next)
+        slow_modes_set_periods(&next->slow, change->periods);
     if (next && (generation_vet(next, present, err) < 0 ||
                  pipeline_prepare(change->pipeline, next, err) < 0)) {
         generation_free(next);

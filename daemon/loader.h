@@ -27,6 +27,7 @@ struct change {
     struct loop *loop;
     struct pipeline *pipeline;
     struct shape frames[SENSORS_MAX];
+    double periods[SENSORS_MAX]; /* from monitor_periods */
     uint64_t number;
     struct array_set reread;  /* to read again; the loader adds those that the request implies */
     struct array_set retried; /* more of them, which are left out if they spoil the change */

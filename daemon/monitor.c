@@ -19,6 +19,8 @@ static const int64_t RATE_SPAN_NS = 500 * NS_PER_MS;
 
 /* Frames in slices that a silent camera must lose before its slices are blamed. */
 enum { MISFIT_FRAMES = 8 };
+/* A sensor's period is measured over at least so many of its frames. */
+enum { PERIOD_FRAMES = 8 };
 
 struct monitor {
     pthread_t thread;
@@ -41,6 +43,10 @@ struct monitor {
     struct error obstacles[OBSTACLES];
     int64_t rate_since_ns;
     uint64_t rate_frames;
+    struct sensor_period {
+        uint64_t sets, frames; /* the counts at which the next measurement began */
+        double period;
+    } periods[SENSORS_MAX];
 };
 
 static void note_error(struct monitor *monitor, const char *text)
@@ -267,6 +273,21 @@ static void fill_rate(struct monitor *monitor, int64_t now)
     monitor->rate_since_ns = now;
 }
 
+static void measure_periods(struct monitor *monitor)
+{
+    const struct loop_report *report = &monitor->report;
+    uint64_t sets = report->frames + report->rejected;
+    for (size_t i = 0; i < SENSORS_MAX; i++) {
+        struct sensor_period *last = &monitor->periods[i];
+        uint64_t frames = report->sensors[i].frames;
+        if (frames < last->frames || sets < last->sets)
+            *last = (struct sensor_period){0};
+        if (frames >= last->frames + PERIOD_FRAMES)
+            *last = (struct sensor_period){
+                sets, frames, (double)(sets - last->sets) / (double)(frames - last->frames)};
+    }
+}
+
 static void fill_warning(struct monitor *monitor)
 {
     char text[STATUS_TEXT_SIZE];
@@ -288,6 +309,7 @@ static void update(struct monitor *monitor, int64_t wait_ns)
         fill_counts(monitor, &report);
         fill_units(monitor, &report);
         monitor->report = report;
+        measure_periods(monitor);
         atomic_store(&monitor->answered_ns, clock_now_ns());
     }
     if (monitor->loop) {
@@ -447,6 +469,14 @@ void monitor_refresh(struct monitor *monitor)
 {
     pthread_mutex_lock(&monitor->mutex);
     update(monitor, 2 * REPORT_WAIT_NS);
+    pthread_mutex_unlock(&monitor->mutex);
+}
+
+void monitor_periods(struct monitor *monitor, double periods[SENSORS_MAX])
+{
+    pthread_mutex_lock(&monitor->mutex);
+    for (size_t i = 0; i < SENSORS_MAX; i++)
+        periods[i] = monitor->periods[i].period;
     pthread_mutex_unlock(&monitor->mutex);
 }
 

@@ -29,6 +29,8 @@ bool monitor_is_hurried(const struct monitor *monitor);
 void monitor_watch(struct monitor *monitor, struct loop *loop, const struct pipeline *pipeline);
 /* Publishes now, so that a reply to a command is never ahead of the status. */
 void monitor_refresh(struct monitor *monitor);
+/* For each sensor: in how many sets each of its recent frames was used, or 0 if that is unknown. */
+void monitor_periods(struct monitor *monitor, double periods[SENSORS_MAX]);
 
 /* Logs it, and makes it the status's last_error. */
 void monitor_error(struct monitor *monitor, const char *text);

@@ -124,6 +124,28 @@ int reload_descriptor(const struct reload *reload)
     return reload->done_descriptor;
 }
 
+static bool has_slow_sensor(const struct settings *settings)
+{
+    for (size_t i = 0; i < settings->sensor_count; i++)
+        if (settings_input(settings, i)->sync == INPUT_SYNC_LATEST)
+            return true;
+    return false;
+}
+
+int reload_vet_periods(struct reload *reload, struct error *err)
+{
+    if (!has_slow_sensor(reload->settings))
+        return 0;
+    if (reload_is_busy(reload))
+        return fail_runtime(err, "a change of settings is being loaded; try again");
+    struct generation *generation = pipeline_generation(reload->pipeline);
+    double periods[SENSORS_MAX];
+    monitor_refresh(reload->monitor);
+    monitor_periods(reload->monitor, periods);
+    slow_modes_set_periods(&generation->slow, periods);
+    return generation_vet(generation, generation, err);
+}
+
 /* The end of a change. */
 
 static void write_dropped(const struct reload *reload, FILE *out)
@@ -290,6 +312,7 @@ static void begin(struct reload *reload, enum change_cause cause, const struct s
     };
     reload->arrays_before = arrays_share(pipeline_generation(reload->pipeline)->arrays);
     memcpy(change->frames, inputs_frames(reload->inputs), sizeof change->frames);
+    monitor_periods(reload->monitor, change->periods);
     /* A mask and a matrix that fit only each other come one after the other. */
     if (cause == CHANGE_STREAM || cause == CHANGE_RELOAD)
         change->retried = reload->refused;

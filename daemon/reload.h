@@ -27,6 +27,9 @@ struct sampled_streams *reload_open_sampled(struct reload *reload,
 void reload_attach(struct reload *reload, struct loop *loop, struct pipeline *pipeline,
                    struct inputs *inputs, struct monitor *monitor);
 
+/* Before closing: fails if the settings do not suit the periods that the slow sensors now have. */
+int reload_vet_periods(struct reload *reload, struct error *err);
+
 /* For `set` and `reload`, which are answered once they have taken effect. */
 void reload_queue(struct reload *reload, const struct steer_request *request);
 /* Unless a change is under way, starts the most urgent one that is due. */

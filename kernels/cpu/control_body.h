@@ -58,12 +58,38 @@ static const float POWER_RATE = 0.005F, GAIN_RATE = 0.002F;
 static const float PERIOD_SHARE = 0.1F, POWER_SHARE = 0.002F;
 /* A product of errors is seldom so many times their power, unless they are growing. */
 static const float RARE_PRODUCT = 8, RINGING_RATE = 0.016F, DEEPEST_CUT = 0.5F;
+static const float DRIFT_RATE = 0.02F, MOST_LIFT = 0.7F;
 /* Its square is finite. */
 static const float LARGEST_ERROR = 1e18F;
 
 INLINE lanes within(lanes v, float bound)
 {
     return between(v, splat(-bound), splat(bound));
+}
+
+/* Returns the recent mean of −½·d ln(power)/d ln(gain), if the model is right. */
+INLINE lanes track_benefit(const struct gain_adaptation *step, size_t i, lanes now, lanes rate,
+                           lanes per_power)
+{
+    lanes gain = lesser(magnitude(load(step->gain + i)) * load(step->sensor_gain + i),
+                        splat(step->most_model_gain));
+    lanes seen = splat(1 - step->fraction) * load(step->model_newer + i) +
+                 splat(step->fraction) * load(step->model_older + i);
+    lanes model = load(step->mult + i) * load(step->model_last + i) + gain * (now - seen);
+    store(step->model + i, within(model, LARGEST_ERROR));
+    lanes benefit = load(step->benefit + i);
+    lanes product = within(now * per_power * seen, RARE_PRODUCT);
+    benefit += where(splat(RARE_PRODUCT), magnitude(product), rate * (product - benefit));
+    store(step->benefit + i, benefit);
+    return benefit;
+}
+
+INLINE void track_drift(const struct gain_adaptation *step, size_t i, lanes now, lanes rate)
+{
+    lanes drift = load(step->drift + i), power = load(step->drift_power + i);
+    drift += splat(DRIFT_RATE) * (now - drift);
+    store(step->drift + i, drift);
+    store(step->drift_power + i, power + rate * (drift * drift - power));
 }
 
 TARGET static void adapt_gains(const struct gain_adaptation *step, size_t count)
@@ -86,6 +112,15 @@ TARGET static void adapt_gains(const struct gain_adaptation *step, size_t count)
         lanes ringing = where(now * now, half * half, lesser(product + splat(RARE_PRODUCT), zero));
         lanes change =
             splat(GAIN_RATE) * within(product, RARE_PRODUCT) + splat(RINGING_RATE) * ringing;
+        lanes benefit = track_benefit(&local, i, now, rate, weight / (power + splat(FLT_MIN)));
+        lanes correlation = load(local.correlation + i);
+        correlation += rate * (within(product, RARE_PRODUCT) - correlation);
+        store(local.correlation + i, correlation);
+        /* The model may be wrong, so it must not hurry a gain that is rising already. */
+        lanes most = greater(splat(MOST_LIFT) - correlation, zero);
+        lanes descent = splat(GAIN_RATE) * between(splat(local.descent) * benefit, splat(-1), most);
+        change += where(lesser(now * now, half * half), zero, descent);
+        track_drift(&local, i, now, rate);
         lanes gain = load(local.gain + i) * greater(one + change, splat(DEEPEST_CUT));
         store(local.gain + i, between(gain, load(local.low + i), load(local.high + i)));
     }

@@ -62,6 +62,12 @@ struct gain_adaptation {
     const float *low, *high;
     float *power, *weight; /* their ratio is the recent mean of error² */
     float *gain;
+    /* A model of the loop, driven by the error, tells whether more gain would lower the error. */
+    const float *mult, *sensor_gain;                     /* no model where the latter is 0 */
+    const float *model_last, *model_newer, *model_older; /* the last two lie around the delay */
+    float fraction, most_model_gain, descent;            /* the last is the model's weight */
+    float *model, *benefit, *correlation;
+    float *drift, *drift_power; /* the error's slow part, and its power as for the whole error */
 };
 
 /* One frame as the runaway guard sees it. The error is modes − setpoint. */

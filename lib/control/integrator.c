@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "lib/control/control_law.h"
 #include "lib/control/stability.h"
-#include "lib/util/log.h"
+#include "lib/control/stability_check.h"
 
 enum { OUTPUT_COMMAND, OUTPUT_OPEN_LOOP, OUTPUT_GAIN };
 
@@ -34,9 +34,11 @@ struct integrator {
     struct error_filter *filter;
     struct auto_gain *auto_gain;
     struct control *law;
-    size_t unstable_modes, first_unstable; /* with their filter, if the delay is known */
-    bool has_frame;                        /* the step under way is not one between frames */
-    float *expanded; /* room for a sampled value with its ranges laid over it */
+    struct modal_values values;
+    struct control_design design;
+    size_t added_gains; /* the place of the automatic gains' added state */
+    bool has_frame;     /* the step under way is not one between frames */
+    float *expanded;    /* room for a sampled value with its ranges laid over it */
 };
 
 #define SETTINGS struct control_settings
@@ -121,6 +123,8 @@ static void destroy(struct part *part)
     error_filter_free(self->filter);
     auto_gain_free(self->auto_gain);
     predictor_release(self->predictor);
+    free(self->values.gain); /* which begins the room of all its vectors */
+    free(self->values.mix);
     free(self->expanded);
     free(self);
 }
@@ -147,7 +151,7 @@ static struct modal_values lay_out(size_t modes, float *room, double *mix)
     float **vectors[MODAL_VECTORS] = {&values.gain,       &values.mult,      &values.limit,
                                       &values.max_step,   &values.setpoint,  &values.sensor_gain,
                                       &values.least_gain, &values.most_gain, &values.rounded_mix};
-    for (size_t i = 0; i < MODAL_VECTORS; i++)
+    for (size_t i = 0; room && i < MODAL_VECTORS; i++)
         *vectors[i] = room + i * modes;
     values.mix = mix;
     return values;
@@ -193,13 +197,18 @@ static void fix_gain(const struct modal_values *values, size_t mode)
         fminf(fabsf(values->gain[mode]), values->most_gain[mode]);
 }
 
-/* A predicted mode's error says little about its gain, and one with a limit of 0 nothing. */
-static void bound_gains(const struct integrator *self, const struct modal_values *values)
+/*
+ * The error of a predicted mode, or one that a slow sensor holds for many frames, says little about
+ * its gain. That of a mode with a limit of 0 says nothing.
+ */
+static void bound_gains(const struct integrator *self, const struct modal_values *values,
+                        const float *periods)
 {
     for (size_t i = 0; i < values->modes; i++) {
         values->least_gain[i] =
             fminf(fabsf(values->gain[i]), LEAST_GAIN_SHARE * values->most_gain[i]);
-        if ((self->predictor && values->mix[i] > 0) || values->limit[i] == 0)
+        if ((self->predictor && values->mix[i] > 0) || values->limit[i] == 0 ||
+            (periods && periods[i] > 0))
             fix_gain(values, i);
     }
 }
@@ -216,8 +225,6 @@ static void bound_filtered_gains(struct integrator *self, const struct modal_val
         stability_analyse(&stability, &model);
         double start = fabsf(values->gain[i]), sensor = values->sensor_gain[i], low, high;
         if (!stability_range(&stability, start * sensor, &low, &high)) {
-            if (self->unstable_modes++ == 0)
-                self->first_unstable = i;
             fix_gain(values, i);
             continue;
         }
@@ -236,18 +243,25 @@ static int make_law(struct integrator *self, const struct part_setup *setup,
     double delay = self->settings->delay;
     if (expand_settings(setup, &values, err) < 0)
         return -1;
-    bound_gains(self, &values);
+    bound_gains(self, &values, setup->periods);
     if (sos) {
         self->filter =
             error_filter_create(sos->array.f32, sos->array.shape, values.modes, values.gain, err);
         if (!self->filter)
             return -1;
-        if (!isnan(delay))
+        if (self->settings->auto_gain)
             bound_filtered_gains(self, &values);
     }
     if (self->settings->auto_gain) {
-        self->auto_gain = auto_gain_create(values.modes, values.gain, values.least_gain,
-                                           values.most_gain, delay, err);
+        struct auto_gain_setup gains = {.modes = values.modes,
+                                        .delay = delay,
+                                        .start = values.gain,
+                                        .least = values.least_gain,
+                                        .most = values.most_gain,
+                                        .mult = values.mult,
+                                        .sensor_gain = values.sensor_gain,
+                                        .filter = self->filter};
+        self->auto_gain = auto_gain_create(&gains, err);
         if (!self->auto_gain)
             return -1;
     }
@@ -267,6 +281,24 @@ static int make_law(struct integrator *self, const struct part_setup *setup,
     return self->law ? 0 : -1;
 }
 
+static void note_design(struct integrator *self, const struct part_setup *setup)
+{
+    const struct modal_values *values = &self->values;
+    self->design = (struct control_design){
+        .modes = values->modes,
+        .delay = self->settings->delay,
+        .gain = values->gain,
+        .mult = values->mult,
+        .limit = values->limit,
+        .sensor_gain = values->sensor_gain,
+        .mix = values->mix,
+        .filter = self->filter,
+        .filter_array = part_array(setup, "filter")->held,
+        .predictor_array = part_array(setup, "predictor")->held,
+        .predictor_order = self->predictor ? predictor_order(self->predictor) : 0,
+    };
+}
+
 static int set_up(struct integrator *self, const struct part_setup *setup, struct error *err)
 {
     size_t modes = setup->input.count;
@@ -274,15 +306,13 @@ static int set_up(struct integrator *self, const struct part_setup *setup, struc
     if (take_predictor(self, setup, err) < 0)
         return -1;
     self->expanded = padded_alloc(modes);
-    float *room = calloc(MODAL_VECTORS * modes, sizeof *room);
-    double *mix = calloc(modes, sizeof *mix);
-    int result = room && mix && self->expanded
-                     ? make_law(self, setup, lay_out(modes, room, mix), err)
-                     : fail_memory(err);
-    free(room);
-    free(mix);
-    if (result < 0)
+    self->values =
+        lay_out(modes, calloc(MODAL_VECTORS * modes, sizeof(float)), calloc(modes, sizeof(double)));
+    if (!self->values.gain || !self->values.mix || !self->expanded)
+        return fail_memory(err);
+    if (make_law(self, setup, self->values, err) < 0)
         return -1;
+    note_design(self, setup);
     controller_set_output(
         &self->controller, modes,
         (struct command_traits){control_in_use(self->law), control_max_steps(self->law)});
@@ -290,6 +320,9 @@ static int set_up(struct integrator *self, const struct part_setup *setup, struc
         self->controller.part.shapes[OUTPUT_OPEN_LOOP] = shape_2d(modes, 1);
     self->controller.part.shapes[OUTPUT_GAIN] = shape_2d(modes, 1);
     self->controller.part.state_size = control_state_size(self->law);
+    if (self->auto_gain)
+        self->added_gains =
+            part_add_state(&self->controller.part, "gains", auto_gain_added_size(self->auto_gain));
     return 0;
 }
 
@@ -343,13 +376,13 @@ static void describe(const struct part *part, char *text, size_t size)
              self->auto_gain ? "; automatic gains" : "");
 }
 
-static void warn(const struct part *part)
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
 {
-    const struct integrator *self = (const struct integrator *)part;
-    if (self->unstable_modes)
-        log_warning("control.filter makes the loop unstable in mode %zu and %zu more, if "
-                    "control.delay and sensor_gain are right; design it for this gain and delay",
-                    self->first_unstable, self->unstable_modes - 1);
+    const struct integrator *self = (const struct integrator *)part,
+                            *previous = (const struct integrator *)setup->previous;
+    if (previous == self)
+        return stability_check_slow_modes(&self->design, setup->periods, err);
+    return stability_check(&self->design, previous ? &previous->design : NULL, setup->periods, err);
 }
 
 static struct control *law_of(const void *integrator)
@@ -452,12 +485,18 @@ static void warm(struct part *part)
 
 static void save(const struct part *part, float *state)
 {
-    control_save(law_of(part), state);
+    const struct integrator *self = (const struct integrator *)part;
+    control_save(self->law, state);
+    if (self->auto_gain)
+        auto_gain_save_added(self->auto_gain, state + self->added_gains);
 }
 
 static void restore(struct part *part, const float *state)
 {
-    control_restore(law_of(part), state);
+    struct integrator *self = (struct integrator *)part;
+    if (self->auto_gain)
+        auto_gain_restore_added(self->auto_gain, state + self->added_gains);
+    control_restore(self->law, state);
 }
 
 const struct controller_type integrator_controller = {
@@ -473,7 +512,7 @@ const struct controller_type integrator_controller = {
     .part.destroy = destroy,
     .part.guess_input = guess_input,
     .part.describe = describe,
-    .part.warn = warn,
+    .part.vet = vet,
     .part.sample = sample,
     .part.inherit = inherit,
     .part.warm = warm,

@@ -93,6 +93,11 @@ struct part_setup {
     bool feeds_matrix;           /* the next stage multiplies, so elements may be left out */
     bool sole_input;             /* and no other sensor feeds it, so the flux may come late */
     const struct part *previous; /* the same part of the generation before, or NULL */
+    /*
+     * For the controller, or NULL: for each mode, 0 unless a sensor with sync = "latest" measures
+     * it. Then it is that sensor's period in frames of the loop, or 1 while that is not known.
+     */
+    const float *periods;
 };
 
 /* What a part tells the status. These last through changes of generation. */
@@ -158,6 +163,7 @@ struct part_type {
      * Refuses settings and arrays that would work, but do harm. `setup` is as it was for `create`.
      * Only a live loop asks, so a recording with such settings still opens and replays. Whatever a
      * release has accepted is therefore refused here, and never in `create` or the group's `check`.
+     * Before closing, a loop with a slow sensor asks again, and then `previous` is the part itself.
      */
     int (*vet)(const struct part *part, const struct part_setup *setup, struct error *err);
     /* Logs what is allowed but probably a mistake. The sender of a change is told too. */

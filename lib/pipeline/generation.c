@@ -84,6 +84,9 @@ static struct part_setup make_setup(const struct building *building, size_t plac
     setup.feeds_matrix = feeds_matrix(building, place);
     setup.sole_input = generation->sensor_count == 1;
     setup.previous = building->previous ? generation_part(building->previous, group->path) : NULL;
+    if (group->kind->role == ROLE_CONTROLLER &&
+        setup.input.count == slow_modes_count(&generation->slow))
+        setup.periods = generation->slow.periods;
     return setup;
 }
 
@@ -185,8 +188,13 @@ static int create_later_parts(const struct building *building, struct error *err
         if (!first || !building->groups[i]->kind->multiplies)
             continue;
         struct multiply *multiply = generation->parts[i]->jobs[0].multiply;
-        if (multiply->weights->view.columns == generation->joined.form.count)
-            generation->first_multiply = multiply;
+        if (multiply->weights->view.columns != generation->joined.form.count)
+            continue;
+        generation->first_multiply = multiply;
+        if (slow_modes_find(&generation->slow, generation->sensors, generation->sensor_count,
+                            multiply->weights,
+                            building->previous ? &building->previous->slow : NULL, err) < 0)
+            return -1;
     }
     return 0;
 }
@@ -424,6 +432,7 @@ void generation_free(struct generation *generation)
     for (size_t i = 0; i < generation->sensor_count; i++)
         sensor_release(&generation->sensors[i]);
     joined_vector_release(&generation->joined);
+    slow_modes_release(&generation->slow);
     free(generation->samples);
     free(generation->channels);
     free(generation->vectors);

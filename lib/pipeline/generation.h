@@ -10,7 +10,7 @@
 
 #include "lib/mirror/mirror.h"
 #include "lib/pipeline/loop_state.h"
-#include "lib/pipeline/sensors.h"
+#include "lib/pipeline/slow_modes.h"
 #include "lib/stages/stage.h"
 
 /* An output of a part. */
@@ -66,6 +66,7 @@ struct generation {
     struct sample *samples;
     struct channel *channels; /* those of one sum are together */
     struct joined_vector joined;
+    struct slow_modes slow;          /* the daemon sets their periods before it vets */
     struct multiply *first_multiply; /* the one whose x is that vector, or NULL */
     double max_rate;                 /* the lowest input.max_rate, or 0 */
     const struct vector *measured;   /* the last before the controller and the mirrors */

@@ -63,7 +63,7 @@ def test_a_bad_design_is_refused(change, reason):
         aortc.vibration_filter(**{"hertz": 50, "rate": 1000, "gain": 0.3, "delay": 2} | change)
 
 
-def test_the_daemon_cuts_a_line_and_warns_of_an_unstable_loop(capfd):
+def test_the_daemon_cuts_a_line_and_refuses_an_unstable_loop():
     line = np.sin(2 * np.pi * 50 * np.arange(300) / 1000)[:, None] * np.ones(3)
     sos = np.tile([1.0, 0, 0, 1, 0, 0], (3, 1, 1))
     sos[:2] = aortc.vibration_filter(50, rate=1000, gain=0.4, delay=2)
@@ -73,9 +73,8 @@ def test_the_daemon_cuts_a_line_and_warns_of_an_unstable_loop(capfd):
         residuals = Plant(bench).run(line)
         with pytest.raises(aortc.InputError, match="unstable"):
             bench.loop.set("control.filter", np.array([[1, 0, 0, 1, -2, 1.1]]))
-        assert "makes the loop unstable" not in capfd.readouterr().err
-        bench.loop.set("control.gain[1]", 0.99)
-    assert "makes the loop unstable in mode 1 and 0 more" in capfd.readouterr().err
+        with pytest.raises(aortc.InputError, match="makes the loop unstable in mode 1,"):
+            bench.loop.set("control.gain[1]", 0.99)
     theory = signal.lfilter(*closed_loop(sos[0], 0.4, 2), line[:, 0])
     assert relative_error(residuals[:, 0], theory) < 1e-4
     filtered, _, plain = residuals[200:].std(axis=0)

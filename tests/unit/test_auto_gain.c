@@ -173,6 +173,48 @@ static void they_back_off_when_the_sensors_gain_triples(void **state)
     }
 }
 
+/* Lines that the correlation at one lag takes for too much gain, or too little. */
+static void a_vibration_does_not_lead_them_far_from_the_best(void **state)
+{
+    (void)state;
+    enum { LINES = 4, AIR = 12 }; /* a mode with slow turbulence and little noise */
+    const double cycles[LINES] = {0.15, 0.2, 0.25, 0.3};
+    static float calm[LONGEST];
+    memcpy(calm, turbulence[AIR], sizeof calm);
+    for (size_t line = 0; line < LINES; line++) {
+        for (size_t t = 0; t < FRAMES; t++)
+            turbulence[AIR][t] = calm[t] + (float)(0.3 * sin(2 * M_PI * cycles[line] * (double)t));
+        struct modal_loop *loop = modal_loop_open(AIR + 1, 2, ADAPTING, NULL);
+        run(loop, 0, SETTLING, 1);
+        double ratio =
+            run(loop, SETTLING, FRAMES, 1).rms[AIR] / rms_at_best_gain(loop, AIR, FRAMES);
+        print_message("line at %g of the rate: %.3f\n", cycles[line], ratio);
+        assert_below(ratio, 1.1);
+        modal_loop_close(loop);
+    }
+    memcpy(turbulence[AIR], calm, sizeof calm);
+}
+
+/* They are told too short a delay, so the correlation goes on asking for more gain. */
+static void they_back_off_when_the_delay_is_set_too_low(void **state)
+{
+    (void)state;
+    const double delays[][2] = {{1, 2}, {1, 3}, {2, 4}, {1.5, 5}}; /* told, and true */
+    for (size_t i = 0; i < sizeof delays / sizeof *delays; i++) {
+        struct modal_loop *loop = open_cases(CASES, delays[i][0], ADAPTING);
+        loop->delay = delays[i][1];
+        double peak = run(loop, 0, LONGEST - (FRAMES - SETTLING), 1).peak, worst = 0;
+        struct residuals found = run(loop, LONGEST - (FRAMES - SETTLING), LONGEST, 1);
+        for (size_t mode = 0; mode < CASES; mode++)
+            worst = fmax(worst, found.rms[mode] / rms_at_best_gain(loop, mode, LONGEST));
+        print_message("delay %g taken for %g: peak %.1f, worst %.2f\n", delays[i][1], delays[i][0],
+                      fmax(peak, found.peak), worst);
+        assert_below(fmax(peak, found.peak), 300);
+        assert_below(worst, 12);
+        modal_loop_close(loop);
+    }
+}
+
 static void a_wild_frame_or_rejected_ones_do_not_mislead_them(void **state)
 {
     (void)state;
@@ -351,6 +393,8 @@ int main(void)
         scratch_test(they_come_within_a_tenth_of_the_best_fixed_gains),
         scratch_test(they_follow_a_tenfold_change_of_flux),
         scratch_test(they_back_off_when_the_sensors_gain_triples),
+        scratch_test(a_vibration_does_not_lead_them_far_from_the_best),
+        scratch_test(they_back_off_when_the_delay_is_set_too_low),
         scratch_test(a_wild_frame_or_rejected_ones_do_not_mislead_them),
         scratch_test(they_stay_sane_without_turbulence),
         scratch_test(they_freeze_while_open_dark_or_saturated),

@@ -112,6 +112,8 @@ static void overflow_is_neither_published_nor_kept(void **state)
     expect_rejected(&loop, (float[FAULT_PIXELS]){FLT_MAX, FLT_MAX});
     const float sizes[] = {1e25F, 1e37F, -1.6e38F, 1.6e38F, 1.6e38F, -1.6e38F};
     for (int high_gain = 0; high_gain < 2; high_gain++) {
+        /* So high a gain is stable only with so weak a sensor. */
+        daemon_set(loop.daemon, "control.sensor_gain", high_gain ? "0.001" : "1");
         daemon_set(loop.daemon, "control.loop_gain", high_gain ? "1000" : "1");
         for (size_t i = 0; i < COUNT_OF(sizes); i++) {
             feed(loop.daemon, &loop.camera, (float[FAULT_PIXELS]){sizes[i]});
@@ -119,6 +121,7 @@ static void overflow_is_neither_published_nor_kept(void **state)
         }
     }
     daemon_set(loop.daemon, "control.loop_gain", "1");
+    daemon_set(loop.daemon, "control.sensor_gain", "1");
     /* The leak alone must bring it back. */
     for (int i = 0; i < 400; i++)
         exchange(&loop.camera, good_frame, &loop.modes);
