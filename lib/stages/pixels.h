@@ -55,7 +55,7 @@ struct pixel_run pixels_part(const struct pixels *pixels, struct pixel_run group
 size_t pixels_next_block(size_t left);
 /* Fills one block's part of the padded p. Threads may work on different blocks at once. */
 void pixels_condition_block(const struct pixels *pixels, struct pixel_source source,
-                            struct pixel_run block, float *p, struct block_tally *tally);
+                            struct pixel_run run, float *p, struct block_tally *tally);
 /* Adds a block's sums to those of the frame. */
 void pixels_add_block(double sums[GROUP], const float block[GROUP]);
 double pixels_total(const double sums[GROUP]);
