@@ -178,18 +178,6 @@ struct variant {
     bool dark, weight, drop, pack;
 };
 
-/* Another thread may be storing what lies beyond `room`. */
-INLINE size_t store_packed_within(float *out, size_t room, lanes v, uint32_t bits)
-{
-    if (room >= LANES)
-        return store_packed(out, v, bits);
-    float packed[LANES];
-    size_t count = store_packed(packed, v, bits);
-    for (size_t i = 0; i < count; i++)
-        ((volatile float *)out)[i] = packed[i]; /* a call of memcpy would spill the sums */
-    return count;
-}
-
 /* Halves are added to halves, so that the order of the sum does not depend on LANES. */
 INLINE float add_up(const lanes parts[GROUP / LANES])
 {
@@ -202,42 +190,90 @@ INLINE float add_up(const lanes parts[GROUP / LANES])
     return values[0];
 }
 
-/* The block comes by value, so that the compiler knows that no store to p changes it. */
+INLINE bool any_above(lanes a, lanes b)
+{
+    return !unmarked(mark(no_marks(), where(a, b, splat(INFINITY))));
+}
+
+/* Few blocks have a saturated pixel, so those take a second pass. It reads `raw` if there is one.
+ */
+INLINE size_t count_saturated(enum pixel_format format, struct pixel_block block)
+{
+    lanes counts[GROUP / LANES] = {0};
+    for (size_t group = 0; group < block.groups; group++) {
+        uint32_t kept = block.kept ? block.kept[group] : UINT32_MAX;
+#pragma GCC unroll 4
+        for (size_t part = 0; part < GROUP / LANES; part++) {
+            lanes raw = load_pixels(block.raw ? block.raw : block.pixels, NULL, format,
+                                    group * GROUP + part * LANES);
+            counts[part] += only(where(raw, splat(block.unsaturated), splat(1)),
+                                 (kept >> (part * LANES)) & ((1U << LANES) - 1));
+        }
+    }
+    return (size_t)add_up(counts);
+}
+
+/* A block under way. */
+struct block_sums {
+    lanes p[GROUP / LANES], highest[2];
+    size_t stored;
+};
+
+INLINE void condition_group(struct variant variant, struct pixel_block block, size_t group,
+                            float *p, struct block_sums *sums)
+{
+    uint32_t kept = variant.drop ? block.kept[group] : 0;
+    /* Packing stores whole lanes, and another thread may be storing what lies beyond the block. */
+    float last[GROUP], *place = p + sums->stored;
+    bool near_end = variant.pack && block.length - sums->stored < GROUP;
+    float *start = near_end ? last : place, *out = start;
+#pragma GCC unroll 4
+    for (size_t part = 0; part < GROUP / LANES; part++) {
+        size_t i = group * GROUP + part * LANES;
+        uint32_t bits = (kept >> (part * LANES)) & ((1U << LANES) - 1);
+        lanes raw = load_pixels(block.pixels, block.raw, variant.format, i);
+        if (block.raw && i * sizeof *p % CACHE_LINE == 0)
+            prefetch_for_stores(out);
+        lanes v = pixel_corrected(raw, variant.dark ? load(block.dark + i) : splat(0),
+                                  variant.weight ? load(block.weight + i) : splat(1));
+        sums->highest[part % 2] = greater(raw, sums->highest[part % 2]);
+        if (variant.drop)
+            v = only(v, bits);
+        sums->p[part] += v;
+        if (variant.pack) {
+            out += store_packed(out, v, bits);
+        } else {
+            store(out, v);
+            out += LANES;
+        }
+    }
+    /* A call of memcpy would move the sums out of their registers. */
+    for (ptrdiff_t i = 0; __builtin_expect(near_end, false) && i < out - start; i++)
+        ((volatile float *)place)[i] = last[i];
+    sums->stored += (size_t)(out - start);
+}
+
+/*
+ * The block comes by value, so that the compiler knows that no store to p changes it. Under a mask
+ * of pupils, most groups are kept whole or dropped whole, and need no packing.
+ */
 INLINE void condition_variant(struct variant variant, struct pixel_block block, float *p,
                               struct block_tally *tally)
 {
-    lanes partial[GROUP / LANES] = {0}, saturated[GROUP / LANES] = {0};
-    size_t stored = 0;
+    const struct variant whole = {variant.format, variant.dark, variant.weight, false, false};
+    struct block_sums sums = {.highest = {splat(-INFINITY), splat(-INFINITY)}};
     for (size_t group = 0; group < block.groups; group++) {
-        uint32_t kept = variant.drop ? block.kept[group] : 0;
-        if (variant.pack && !kept && !block.raw)
-            continue;
-#pragma GCC unroll 4
-        for (size_t part = 0; part < GROUP / LANES; part++) {
-            size_t i = group * GROUP + part * LANES;
-            uint32_t bits = (kept >> (part * LANES)) & ((1U << LANES) - 1);
-            lanes raw = load_pixels(block.pixels, block.raw, variant.format, i);
-            if (block.raw && i * sizeof *p % CACHE_LINE == 0)
-                prefetch_for_stores(p + stored);
-            lanes v = pixel_corrected(raw, variant.dark ? load(block.dark + i) : splat(0),
-                                      variant.weight ? load(block.weight + i) : splat(1));
-            lanes one = variant.drop ? only(splat(1), bits) : splat(1);
-            saturated[part] += where(raw, splat(block.unsaturated), one);
-            if (variant.drop)
-                v = only(v, bits);
-            partial[part] += v;
-            if (variant.pack) {
-                stored += store_packed_within(p + stored, block.length - stored, v, bits);
-            } else {
-                store(p + stored, v);
-                stored += LANES;
-            }
-        }
+        if (variant.pack && block.kept[group] == UINT32_MAX)
+            condition_group(whole, block, group, p, &sums);
+        else if (!variant.pack || block.kept[group] || block.raw)
+            condition_group(variant, block, group, p, &sums);
     }
 #pragma GCC unroll 4
     for (size_t part = 0; part < GROUP / LANES; part++)
-        store(tally->sums + part * LANES, partial[part]);
-    tally->saturated = (size_t)add_up(saturated);
+        store(tally->sums + part * LANES, sums.p[part]);
+    /* condition_by_arrays counts them, if there are any. */
+    tally->saturated =
+        any_above(greater(sums.highest[0], sums.highest[1]), splat(block.unsaturated));
 }
 
 INLINE void condition_by_mask(enum pixel_format format, bool dark, bool weight,
@@ -262,6 +298,8 @@ INLINE void condition_by_arrays(enum pixel_format format, const struct pixel_blo
         condition_by_mask(format, false, true, block, p, tally);
     else
         condition_by_mask(format, false, false, block, p, tally);
+    if (tally->saturated)
+        tally->saturated = count_saturated(format, *block);
 }
 
 TARGET static void condition(const struct pixel_block *block, float *p, struct block_tally *tally)

@@ -173,7 +173,7 @@ INLINE lanes select_brightest(struct window_form form, lanes threshold, lanes *p
     rank_pixels(pixels, form.width * form.height, form.brightest + 1, ranking);
     lanes last = ranking[form.brightest - 1], next = ranking[form.brightest];
     lanes tied = where(next, threshold, ones_where_equal(last, next));
-    if (unmarked(mark(no_marks(), where(tied, splat(0), splat(INFINITY)))))
+    if (!any_above(tied, splat(0)))
         return greater(next, threshold);
     lanes ties_left = splat(0);
     for (size_t i = 0; i < form.brightest; i++)
