@@ -38,6 +38,11 @@ int chain_change_beside_frames(struct chain *chain, struct error *err)
         failed += !chain_try_frame(chain);
     pthread_join(thread, NULL);
     print_message("%zu frames ran beside the change of plan\n", frames);
+    struct band_status bands[DEVICES_MAX];
+    for (size_t s = 0; failed && s < 2; s++)
+        for (size_t i = 0, count = split_status(chain->splits[s], bands); i < count; i++)
+            if (bands[i].failure)
+                print_message("%s was lost: %s\n", bands[i].device, bands[i].failure);
     assert_int_equal(failed, 0);
     return changer.result;
 }
