@@ -37,7 +37,6 @@ FORBIDDEN = {("daemon", "tools")}
 FOLDERS_WITHOUT_CYCLES = ["daemon", "lib/loop", "lib/pipeline"]
 # Modules that are still in a circle of includes. No other module may be in one.
 KNOWN_CIRCLES = [
-    "lib/settings/groups lib/settings/settings lib/settings/value",
     "lib/stages/calibrate lib/stages/calibration",
 ]
 TOOL_LIBRARIES = "blas|lapack|ncurses"

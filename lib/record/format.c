@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "lib/settings/groups.h"
+#include "lib/settings/settings.h"
 
 const char *field_name(enum field field)
 {
@@ -23,7 +23,7 @@ void input_type_card(size_t sensor, char card[16])
 int column_check_stage(const char *name, struct error *err)
 {
     char list[512] = "";
-    const char *const *words = option_find(record_group(), "stages")->words;
+    const char *const *words = option_find(telemetry_group(), "stages")->words;
     for (const char *const *word = words; *word; word++) {
         size_t length = strlen(*word), before = strlen(name) - length;
         if (strlen(name) >= length && strcasecmp(name + before, *word) == 0 &&

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/settings/key.h"
+#include "lib/settings/settings.h"
 #include "lib/settings/value.h"
 #include "lib/util/file.h"
 

@@ -1,5 +1,4 @@
-#include "lib/settings/groups.h"
-
+/* The groups of settings that are not parts. */
 #include <assert.h>
 #include <limits.h>
 #include <math.h>
@@ -177,7 +176,7 @@ static void list_recorded_stages(void)
     stages->fallback = flag_of("input") | flag_of("reconstruct") | flag_of("control");
 }
 
-const struct option_group *record_group(void)
+const struct option_group *telemetry_group(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, list_recorded_stages);

@@ -1,7 +1,7 @@
 /* The loop does not use this group. Recordings keep it, for the Python package's reports. */
 #include <math.h>
 
-#include "lib/settings/groups.h"
+#include "lib/settings/settings.h"
 
 struct instrument_settings {
     bool present;

@@ -8,6 +8,7 @@
 
 #include "lib/settings/rules.h"
 #include "lib/settings/scalar.h"
+#include "lib/settings/settings.h"
 #include "lib/settings/syntax.h"
 #include "lib/settings/value.h"
 

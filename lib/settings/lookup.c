@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "lib/settings/groups.h"
 #include "lib/settings/settings.h"
 
 static const struct group *group_of(const struct settings *settings,

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "lib/settings/per_mode_value.h"
@@ -58,4 +59,14 @@ bool names_have(const char *list, const char *name)
         if (strcmp(each.text, name) == 0)
             return true;
     return false;
+}
+
+int settings_set_text(char **field, const char *text, struct error *err)
+{
+    char *copy = text ? strdup(text) : NULL;
+    if (text && !copy)
+        return fail_memory(err);
+    free(*field);
+    *field = copy;
+    return 0;
 }

@@ -128,7 +128,9 @@ const struct option *option_find(const struct option_group *group, const char *n
 int option_check_bounds(const struct option *option, double number, struct error *err);
 /* Where the field keeps the location of an array, or NULL if its type cannot name one. */
 char **option_array(const struct option *option, const void *field);
-/* What that field holds, without OPTIONAL_PREFIX. */
+/* Replaces a text field, such as &settings->streams.directory, by a copy of `text` or by NULL. */
+int settings_set_text(char **field, const char *text, struct error *err);
+/* What an array's field holds, without OPTIONAL_PREFIX. */
 const char *array_location(const char *text);
 bool array_is_optional(const char *text);
 /* Takes the first name off an OPTION_NAMES, which may be NULL. False if none is left. */

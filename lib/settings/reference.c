@@ -2,6 +2,7 @@
 
 #include <float.h>
 
+#include "lib/settings/settings.h"
 #include "lib/settings/syntax.h"
 #include "lib/settings/value.h"
 

@@ -5,18 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/settings/groups.h"
 #include "lib/settings/value.h"
-
-int settings_set_text(char **field, const char *text, struct error *err)
-{
-    char *copy = text ? strdup(text) : NULL;
-    if (text && !copy)
-        return fail_memory(err);
-    free(*field);
-    *field = copy;
-    return 0;
-}
 
 /* `values` is NULL for a group that is to have a struct of its own. */
 static int add_group(struct settings *settings, const struct option_group *kind, size_t unit,
@@ -60,7 +49,7 @@ static int add_groups(struct settings *settings)
     for (size_t mirror = 0; mirror < settings->mirror_count; mirror++)
         result |= add_parts(settings, SCOPE_MIRROR, mirror);
     result |= add_group(settings, &statistics_group, 0, &settings->statistics);
-    result |= add_group(settings, record_group(), 0, &settings->record);
+    result |= add_group(settings, telemetry_group(), 0, &settings->record);
     result |= add_group(settings, &instrument_group, 0, NULL);
     result |= add_group(settings, &remote_group, 0, &settings->remote);
     return result | add_group(settings, &realtime_group, 0, &settings->realtime);
@@ -172,6 +161,12 @@ void settings_free(struct settings *settings)
     }
     free(settings->groups);
     free(settings);
+}
+
+bool setting_is_replaced(const struct setting *setting)
+{
+    const struct option *twin = option_twin(setting->group->kind, setting->option);
+    return twin && twin->replaces && value_is_set(twin, group_setting(setting->group, twin).field);
 }
 
 static void add_change(struct settings_changes *changes, const char *key, bool live)

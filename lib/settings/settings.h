@@ -73,6 +73,11 @@ struct remote_settings {
     char *key_file;
 };
 
+/* The groups that are not parts. The top level has no name of its own. */
+extern const struct option_group top_group, streams_group, input_group, statistics_group,
+    realtime_group, remote_group, instrument_group;
+/* A function, since record.stages takes its words from the table of parts. */
+const struct option_group *telemetry_group(void);
 /* The groups that the parts declare, in the order of a frame's way. Ends with NULL. */
 extern const struct option_group *const part_groups[];
 
@@ -140,6 +145,8 @@ bool settings_find(const struct settings *settings, const char *key, struct sett
 bool settings_next(const struct settings *settings, struct setting *setting);
 /* The array that it names, if its group is in force; otherwise NULL. */
 const char *setting_array(const struct setting *setting);
+/* Whether it yields to its twin, which is set. */
+bool setting_is_replaced(const struct setting *setting);
 /* Fails, naming the valid key or group that is nearest to `key`. */
 int settings_refuse_unknown(const struct settings *settings, const char *key, struct error *err);
 
@@ -169,8 +176,6 @@ void settings_free(struct settings *settings);
  */
 int settings_set(struct settings *settings, const char *key, const char *value,
                  const char *directory, struct error *err);
-/* Replaces a text field, such as &settings->streams.directory, by a copy of `text` or by NULL. */
-int settings_set_text(char **field, const char *text, struct error *err);
 /* The rules between keys: what is required, and what excludes what. */
 int settings_check(const struct settings *settings, struct error *err);
 

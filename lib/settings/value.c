@@ -159,9 +159,3 @@ const struct option *option_twin(const struct option_group *group, const struct 
             return other;
     return NULL;
 }
-
-bool setting_is_replaced(const struct setting *setting)
-{
-    const struct option *twin = option_twin(setting->group->kind, setting->option);
-    return twin && twin->replaces && value_is_set(twin, group_setting(setting->group, twin).field);
-}

@@ -5,7 +5,7 @@
 #include <libconfig.h>
 #include <stdio.h>
 
-#include "lib/settings/settings.h"
+#include "lib/settings/per_mode.h"
 
 /* Room for any field. */
 union value {
@@ -48,7 +48,5 @@ struct number_text number_text(double number);
 
 /* The other option that is the same quantity, as control.mult is to control.leak; or NULL. */
 const struct option *option_twin(const struct option_group *group, const struct option *option);
-/* Whether it yields to its twin, which is set. */
-bool setting_is_replaced(const struct setting *setting);
 
 #endif
