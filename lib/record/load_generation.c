@@ -1,9 +1,12 @@
 #include "lib/record/load_generation.h"
 
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "lib/pipeline/frame_guess.h"
+#include "lib/stages/calibrate.h"
+#include "lib/stages/centroid.h"
 
 struct loading {
     const struct telemetry_file *file;
@@ -177,7 +180,8 @@ static struct generation *build(struct settings *settings, struct loading *loadi
 
 /*
  * The loop of a file whose state has no piece for the guard ran without one. Its settings do not
- * say so, and today's defaults would hold frames and ramp mirrors where that loop did not.
+ * say so, and today's defaults would hold or reject frames and ramp mirrors where that loop did
+ * not.
  */
 static void undo_later_defaults(struct settings *settings, const struct telemetry_file *file)
 {
@@ -191,6 +195,13 @@ static void undo_later_defaults(struct settings *settings, const struct telemetr
         policy->runaway_guard = false;
         if (policy->on_fault == ON_FAULT_AUTO)
             policy->on_fault = ON_FAULT_HOLD;
+    }
+    for (size_t i = 0; i < settings->sensor_count; i++) {
+        struct calibrate_settings *calibrate = settings_of_part(settings, "calibrate", i);
+        const struct centroid_settings *centroid = settings_of_part(settings, "centroid", i);
+        calibrate->saturation = FLT_MAX;
+        if (!calibrate->normalize && !centroid->present)
+            calibrate->min_flux_share = 0;
     }
 }
 

@@ -29,7 +29,8 @@ struct calibrate {
 
     float min_flux_share; /* 0 unless it is this stage that judges the light */
     struct light light;
-    float faint_run; /* frames in a row below min_flux, in a closed loop */
+    size_t most_saturated; /* pixels in a frame that is still of use */
+    float faint_run;       /* frames in a row below min_flux, in a closed loop */
 
     /* The frame under way. */
     struct pixel_source source;
@@ -54,8 +55,12 @@ static const struct option options[] = {
     {KEY(min_flux_frames), OPTION_INTEGER, LIVE, .fallback = 1, RANGE(1, 1e7),
      .help = "So many frames in a row below min_flux open the loop. Until then the mirror holds"},
     {KEY(min_flux_share), OPTION_REAL, LIVE, .fallback = DEFAULT_SHARE, RANGE(0, 1),
-     .help = "While closed, with normalize or centroid, a frame with less than this share of the "
-             "recent flux is dark. 0 switches this off, and the tests for noise"},
+     .help = "While closed, with normalize, centroid or a reference image, a frame with less than "
+             "this share of the recent flux is dark. 0 switches this off, and the tests for noise"},
+    {KEY(saturation), OPTION_REAL, LIVE, RANGE(1e-30, FLT_MAX),
+     .unset = "an integer type's largest value",
+     .help = "The level at which a raw pixel is full, such as 4095 for a 12-bit camera. A closed "
+             "loop rejects a frame in which over a quarter of the kept pixels are full"},
     {KEY(scale), OPTION_REAL, LIVE, .fallback = 1, RANGE(-FLT_MAX, FLT_MAX),
      .help = "Multiplies the normalised frame"},
     {KEY(reference), OPTION_ARRAY, LIVE, .may_be_absent = true, .sampled = "reference",
@@ -129,6 +134,34 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
     return self->x && self->scratch && self->raw ? 0 : fail_memory(err);
 }
 
+/*
+ * Without normalize, a frame with no light gives minus the reference, which is a large error. But
+ * only a camera's pixels have a flux: the sum of slopes or modes may be anything. So the reference
+ * has to look like an image of light, and all the more so if no dark says that these are pixels.
+ */
+static bool subtracts_light(const struct calibrate *self, const struct part_setup *setup)
+{
+    enum { FEWEST_PIXELS = 64 };
+    const struct calibration *calibration = self->calibration;
+    if (!setup->feeds_matrix || !part_values(setup, "reference") || calibration->given_flux)
+        return false;
+    double sum = 0, size = 0;
+    for (size_t i = 0; i < calibration->pixels.length; i++) {
+        sum += calibration->reference.parts[REFERENCE_BASE][i];
+        size += fabsf(calibration->reference.parts[REFERENCE_BASE][i]);
+    }
+    return part_values(setup, "dark")
+               ? sum >= 0.5 * size
+               : sum > 0.95 * size && calibration->pixels.length >= FEWEST_PIXELS;
+}
+
+static size_t count_kept(const struct array *mask, size_t pixels)
+{
+    for (size_t i = 0; i < mask->count; i++)
+        pixels -= mask->f32[i] == 0;
+    return pixels;
+}
+
 static int set_up(struct calibrate *self, const struct part_setup *setup, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(images); i++)
@@ -149,11 +182,15 @@ static int set_up(struct calibrate *self, const struct part_setup *setup, struct
         .slicing = setup->input.slicing,
         .may_be_late = setup->feeds_matrix && setup->sole_input,
         .crew = &self->stage.crew,
+        .saturation = (float)((const struct calibrate_settings *)setup->settings)->saturation,
     };
+    self->most_saturated = count_kept(&mask, arrays.pixels) / 4;
     self->calibration = calibration_create(self->settings, &arrays, err);
     array_free(&mask);
     if (!self->calibration || (self->settings->corrected_output && unmask(self, &arrays, err) < 0))
         return -1;
+    if (self->settings->normalize || subtracts_light(self, setup))
+        self->min_flux_share = (float)self->settings->min_flux_share;
     const float *flux = part_values(setup, "flux");
     if (flux)
         calibration_set_flux(self->calibration, flux[0]);
@@ -186,7 +223,6 @@ static struct part *create(const struct part_setup *setup, struct error *err)
     self->settings = settings->present ? settings : &absent;
     self->stage.part.state_size = settings->present ? LIGHT_STATE_SIZE + 1 : 0;
     self->stage.light = &self->light;
-    self->min_flux_share = self->settings->normalize ? (float)settings->min_flux_share : 0;
     if (set_up(self, setup, err) == 0)
         return &self->stage.part;
     destroy(&self->stage.part);
@@ -279,6 +315,8 @@ static enum verdict judge_light(struct calibrate *self, enum verdict verdict, bo
     if (verdict == VERDICT_GOOD && closed && self->min_flux_share > 0 &&
         light_is_dark(&self->light, self->reading, self->min_flux_share))
         return VERDICT_DARK;
+    if (verdict == VERDICT_GOOD && closed && calibration->saturated > self->most_saturated)
+        return VERDICT_SATURATED;
     return verdict;
 }
 

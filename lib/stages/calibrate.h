@@ -9,6 +9,7 @@ struct calibrate_settings {
     char *dark, *flat, *mask, *flux, *reference, *reference_offset; /* arrays */
     bool normalize, normalize_reference;
     double flux_floor, min_flux, min_flux_share, scale, reference_scale;
+    double saturation; /* 0 for an integer type's largest value */
     long min_flux_frames;
     char *output, *corrected_output, *normalized_output, *reference_output;
 };
