@@ -219,15 +219,19 @@ static enum runaway judge_limits(struct runaway_guard *guard, const struct guard
     struct run *run = &guard->state.run;
     bool worse = makes_worse(run, now, fmaxf(frame->modes_cut, frame->actuators_cut));
     bool blind = is_blind(&guard->state, now);
+    /* Amplified noise also swings, and clips an actuator now and then, but is not as large. */
+    bool far_worse = run->error > 2 * fmaxf(now.open_loop, run->disturbance);
     enum runaway sign = RUNAWAY_NONE;
-    if (run->unusual_cut > 0 && worse && swings(run, now) && is_spread(guard, frame))
+    if ((far_worse ? run->unusual_cut : run->heavy_cut) > 0 && worse && swings(run, now) &&
+        is_spread(guard, frame))
         sign = RUNAWAY_RINGING;
     else if (run->heavy_cut > 0 && worse)
         sign = RUNAWAY_WORSE;
     else if (run->unusual_cut > 0 && blind)
         sign = RUNAWAY_BLIND;
 
-    if (run->error < run->command / 4)
+    /* Noise or a vibration raises a healthy loop's error, but a weak sensor lowers a runaway's. */
+    if (run->error < run->command / (worse && run->cut > 0 ? 4.0F : 2.0F))
         follow(&run->disturbance, run->command, run->frames, USUAL_FRAMES);
     if (!worse && !blind) {
         follow(&run->usual_modes_cut, frame->modes_cut, run->frames, USUAL_FRAMES);

@@ -118,6 +118,7 @@ static void a_healthy_night_is_left_alone(void **state)
 static const struct fault {
     const char *name, *control;
     size_t first_reversed, reversed; /* modes with the wrong sign */
+    float weakness;                  /* the share of the signal that the sensor loses */
     double shift, angle, full_scale;
     bool unlimited;
 } faults[] = {
@@ -126,6 +127,7 @@ static const struct fault {
     {"wrong sign, all modes", .reversed = SKY_MODES},
     {"wrong sign, saturated sensor", .first_reversed = 7, .reversed = 1, .full_scale = 0.02,
      .control = "gain = 0.4; leak = 0.001;"},
+    {"wrong sign, weak sensor", .first_reversed = 7, .reversed = 3, .weakness = 0.4F},
     {"gain 1.3", .control = "gain = 1.3;"},
     {"gain 1.3 on two modes", .control = "gain = {all = 0.4; ranges = ((0, 2, 1.3));};"},
     {"gain 1.05", .control = "gain = 1.05;"},
@@ -138,7 +140,7 @@ static const struct fault {
 static void inflict(struct sky_loop *loop, const struct fault *fault)
 {
     for (size_t i = 0; i < fault->reversed; i++)
-        loop->response[fault->first_reversed + i] = -1;
+        loop->response[fault->first_reversed + i] *= -1;
     if (fault->control)
         sky_loop_change(loop, fault->control);
     sky_loop_misregister(loop, fault->shift, fault->angle);
@@ -152,6 +154,8 @@ static size_t frames_to_open(const struct fault *fault, struct random *random, b
         sky_loop_create(random_bits(random), "gain = 0.4;", fault->unlimited ? NULL : "");
     loop->seeing = between(random, 0.03, 0.2);
     loop->full_scale = fault->full_scale;
+    for (size_t mode = 0; mode < SKY_MODES; mode++)
+        loop->response[mode] = 1 - fault->weakness;
     sky_loop_close(loop, 50);
     sky_loop_run(loop, from_start ? 0 : 500);
     assert_true(pipeline_is_closed(loop->pipeline));
