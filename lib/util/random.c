@@ -2,9 +2,16 @@
 
 #include <math.h>
 
+static const uint64_t STEP = UINT64_C(0x9e3779b97f4a7c15);
+
+void random_skip(struct random *random, uint64_t count)
+{
+    random->state += count * STEP;
+}
+
 uint64_t random_bits(struct random *random)
 {
-    uint64_t z = random->state += UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t z = random->state += STEP;
     z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
     return z ^ z >> 31;

@@ -11,6 +11,8 @@ struct random {
 };
 
 uint64_t random_bits(struct random *random);
+/* Moves on at once, as `count` calls of random_bits() would. */
+void random_skip(struct random *random, uint64_t count);
 /* In [0, limit). */
 uint64_t random_below(struct random *random, uint64_t limit);
 /* In [0, 1). */

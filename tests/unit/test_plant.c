@@ -85,8 +85,8 @@ static void wind_carries_a_frozen_layer(void **state)
     struct weather weather = {1, 8, 25, atan2(3, 4) * 180 / M_PI};
     struct turbulence *turbulence = turbulence_create(&pupil, &weather, 3);
     float before[POINTS], after[POINTS];
-    turbulence_wavefront(turbulence, 1000, before);
-    turbulence_wavefront(turbulence, 1000.1, after);
+    turbulence_wavefront(turbulence, NULL, 1000, before);
+    turbulence_wavefront(turbulence, NULL, 1000.1, after);
     size_t shift = 3 * SIDE + 4;
     float piston = after[shift] - before[0];
     for (size_t i = 0; i + shift < POINTS; i++)
@@ -106,7 +106,7 @@ static void turbulence_has_the_set_rms_and_kolmogorov_slope(void **state)
     double power = 0, near = 0, far = 0;
     for (int t = 0; t < SAMPLES; t++) {
         float wavefront[POINTS];
-        turbulence_wavefront(turbulence, t * 0.37, wavefront);
+        turbulence_wavefront(turbulence, NULL, t * 0.37, wavefront);
         power += pupil_mean_product(&pupil, wavefront, wavefront) / SAMPLES;
         /* Second differences, which the largest eddies hardly touch, also go as distance^(5/3). */
         for (size_t i = 0; i + 8 < POINTS; i += SIDE) {
@@ -151,6 +151,33 @@ static void spots_move_with_the_slope(void **state)
     optics->destroy(optics);
 }
 
+static void a_team_changes_no_bit_of_a_frame(void **state)
+{
+    (void)state;
+    enum { ACROSS = 9, PIXELS = 3, CAMERAS = 4, COUNT = CAMERAS * 27 * 27 };
+    const struct plant_settings settings = {.rate = 1000,
+                                            .delay = 1,
+                                            .weather = {1, 8, 10, 30},
+                                            .flux = 100,
+                                            .read_noise = 1,
+                                            .photon_noise = true,
+                                            .more_cameras = CAMERAS - 1};
+    float frames[2][COUNT], command[(ACROSS + 1) * (ACROSS + 1)] = {[44] = 0.5F};
+    for (size_t run = 0; run < 2; run++) {
+        struct error err;
+        struct optics *optics = hartmann_optics_create(ACROSS, PIXELS, &err);
+        assert_ok(optics, err);
+        optics->team = team_create(3 * run, NULL, 0);
+        struct plant *plant = plant_create(optics, &settings, command, &err);
+        assert_ok(plant, err);
+        plant_make_frame(plant, 5, command, frames[run]);
+        plant_destroy(plant);
+        team_free(optics->team);
+        optics->destroy(optics);
+    }
+    assert_memory_equal(frames[0], frames[1], sizeof frames[0]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -159,6 +186,7 @@ int main(void)
         cmocka_unit_test(wind_carries_a_frozen_layer),
         cmocka_unit_test(turbulence_has_the_set_rms_and_kolmogorov_slope),
         cmocka_unit_test(spots_move_with_the_slope),
+        cmocka_unit_test(a_team_changes_no_bit_of_a_frame),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

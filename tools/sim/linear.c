@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/multiply.h"
+#include "tools/sim/banded_matrix.h"
 #include "tools/sim/optics.h"
 
 struct linear {
     struct optics optics;
-    struct cpu_matrix *response;
+    struct banded_matrix *response;
     float *reference;
 };
 
@@ -21,7 +21,7 @@ static void add_surface(struct optics *optics, const float *command, float *wave
 static void image(struct optics *optics, const float *wavefront, float *frame)
 {
     struct linear *linear = (struct linear *)optics;
-    cpu_matrix_multiply(linear->response, wavefront, frame);
+    banded_matrix_multiply(linear->response, optics->team, wavefront, frame);
     for (size_t i = 0; i < optics->frame_size[0] * optics->frame_size[1]; i++)
         frame[i] += linear->reference[i];
 }
@@ -29,8 +29,7 @@ static void image(struct optics *optics, const float *wavefront, float *frame)
 static void destroy(struct optics *optics)
 {
     struct linear *linear = (struct linear *)optics;
-    if (linear->response)
-        cpu_matrix_free(linear->response);
+    banded_matrix_free(linear->response);
     free(linear->reference);
     free(optics->pupil.inside);
     free(linear);
@@ -54,7 +53,7 @@ static int load(struct linear *linear, const float *response, const float *refer
     struct optics *optics = &linear->optics;
     size_t pixels = optics->frame_size[0] * optics->frame_size[1];
     struct matrix_view view = matrix_in(response, pixels, optics->pupil.count, 1, pixels);
-    linear->response = cpu_matrix_pack(&view, PRECISION_FLOAT32);
+    linear->response = banded_matrix_pack(&view);
     linear->reference = buffer_alloc(pixels, sizeof(float));
     optics->pupil.inside = calloc(optics->pupil.count, sizeof(bool));
     if (!linear->response || !linear->reference || !optics->pupil.inside)
@@ -80,6 +79,7 @@ struct optics *linear_optics_create(const float *response, const float *referenc
         .frame_size = {frame_size[0], frame_size[1]},
         .mirror_size = {square ? side : actuators, square ? side : 1},
         .pupil = {side, actuators, NULL},
+        .image_us = 3e-4 * (double)(frame_size[0] * frame_size[1] * actuators),
         .add_surface = add_surface,
         .image = image,
         .destroy = destroy,

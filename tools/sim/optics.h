@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "lib/util/team.h"
 #include "tools/sim/pupil.h"
 
 /* One thread at a time. */
@@ -13,6 +14,8 @@ struct optics {
     size_t frame_size[2], mirror_size[2];
     struct pupil pupil;
     bool blind_to_piston;
+    double image_us;   /* about how long one thread takes for an image */
+    struct team *team; /* that shares the work of a frame; NULL at first */
     /* Adds the shape that the mirror takes for `command` to `wavefront`, which is on the pupil. */
     void (*add_surface)(struct optics *optics, const float *command, float *wavefront);
     /* The image for a flux of 1. */

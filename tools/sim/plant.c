@@ -117,7 +117,7 @@ static void disturb(struct plant *plant, double seconds)
 {
     size_t count = plant->optics->pupil.count;
     if (plant->turbulence)
-        turbulence_wavefront(plant->turbulence, seconds, plant->wavefront);
+        turbulence_wavefront(plant->turbulence, plant->optics->team, seconds, plant->wavefront);
     else
         memset(plant->wavefront, 0, count * sizeof(float));
     double swing = 0;
@@ -140,31 +140,65 @@ static void add_surfaces(struct plant *plant)
     }
 }
 
-static void orient(const struct plant *plant, size_t camera, float *frame)
+/* A multiple of the normals that one draw gives, so that each block begins with a draw. */
+enum { NORMALS_A_DRAW = 64 / NORMAL_BITS, ROWS_AT_ONCE = 2 * NORMALS_A_DRAW };
+
+struct exposure {
+    const struct plant *plant;
+    uint64_t time;
+    float *frames;
+    size_t blocks; /* of each camera */
+};
+
+static void orient(const struct plant *plant, size_t camera, size_t y, float *row)
 {
     size_t width = plant->optics->frame_size[0], height = plant->optics->frame_size[1];
-    for (size_t y = 0; y < height; y++) {
-        const float *row = plant->image + (camera & 2 ? height - 1 - y : y) * width;
+    const float *from = plant->image + (camera & 2 ? height - 1 - y : y) * width;
+    if (camera & 1)
         for (size_t x = 0; x < width; x++)
-            frame[y * width + x] = row[camera & 1 ? width - 1 - x : x];
+            row[x] = from[width - 1 - x];
+    else
+        memcpy(row, from, width * sizeof *row);
+}
+
+static void detect(const struct plant *plant, struct random random, float *pixels, size_t count)
+{
+    const struct plant_settings *settings = &plant->settings;
+    float flux = (float)settings->flux, bias = (float)settings->bias;
+    float read_noise = (float)settings->read_noise;
+    bool photon_noise = settings->photon_noise;
+    uint64_t bits = 0;
+    for (size_t i = 0; i < count; i++) {
+        bits = i % NORMALS_A_DRAW ? bits >> NORMAL_BITS : random_bits(&random);
+        float light = flux * pixels[i], noise = read_noise;
+        if (photon_noise && light > 0)
+            noise = sqrtf(read_noise * read_noise + light);
+        pixels[i] = bias + light + noise * plant->normals[bits % NORMAL_COUNT];
     }
 }
 
-static void detect(const struct plant *plant, uint64_t time, size_t camera, float *frame)
+static void expose_block(void *context, size_t task, size_t member)
 {
-    const struct plant_settings *settings = &plant->settings;
-    struct random by_time = {time ^ (uint64_t)camera << 56};
-    struct random random = {settings->seed ^ random_bits(&by_time)};
-    float flux = (float)settings->flux, bias = (float)settings->bias;
-    float read_noise = (float)settings->read_noise;
-    uint64_t bits = 0;
-    for (size_t i = 0; i < plant->optics->frame_size[0] * plant->optics->frame_size[1]; i++) {
-        bits = i % (64 / NORMAL_BITS) ? bits >> NORMAL_BITS : random_bits(&random);
-        float light = flux * frame[i], noise = read_noise;
-        if (settings->photon_noise && light > 0)
-            noise = sqrtf(read_noise * read_noise + light);
-        frame[i] = bias + light + noise * plant->normals[bits % NORMAL_COUNT];
-    }
+    (void)member;
+    const struct exposure *exposure = context;
+    const struct plant *plant = exposure->plant;
+    size_t width = plant->optics->frame_size[0], height = plant->optics->frame_size[1];
+    size_t camera = task / exposure->blocks, top = task % exposure->blocks * ROWS_AT_ONCE;
+    size_t rows = min_size(ROWS_AT_ONCE, height - top);
+    float *pixels = exposure->frames + (camera * height + top) * width;
+    for (size_t y = 0; y < rows; y++)
+        orient(plant, camera, top + y, pixels + y * width);
+    struct random by_time = {exposure->time ^ (uint64_t)camera << 56};
+    struct random random = {plant->settings.seed ^ random_bits(&by_time)};
+    random_skip(&random, top * width / NORMALS_A_DRAW);
+    detect(plant, random, pixels, rows * width);
+}
+
+double plant_frame_us(const struct optics *optics, const struct plant_settings *settings)
+{
+    size_t pixels = (settings->more_cameras + 1) * optics->frame_size[0] * optics->frame_size[1];
+    size_t turbulent_points = settings->weather.rms > 0 ? optics->pupil.count : 0;
+    return optics->image_us + 0.003 * (double)pixels + 0.1 * (double)turbulent_points;
 }
 
 struct truth plant_make_frame(struct plant *plant, uint64_t time, const float *command,
@@ -186,10 +220,8 @@ struct truth plant_make_frame(struct plant *plant, uint64_t time, const float *c
     truth.residual_tilt = pupil_mean_product(pupil, wavefront, plant->tilt);
 
     optics->image(optics, wavefront, plant->image);
-    for (size_t camera = 0; camera <= plant->settings.more_cameras; camera++) {
-        orient(plant, camera, frame);
-        detect(plant, time, camera, frame);
-        frame += optics->frame_size[0] * optics->frame_size[1];
-    }
+    struct exposure exposure = {plant, time, frame, divide_up(optics->frame_size[1], ROWS_AT_ONCE)};
+    team_run(optics->team, (plant->settings.more_cameras + 1) * exposure.blocks, expose_block,
+             &exposure);
     return truth;
 }

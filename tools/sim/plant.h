@@ -53,6 +53,9 @@ struct plant *plant_create(struct optics *optics, const struct plant_settings *s
                            const float *command, struct error *err);
 void plant_destroy(struct plant *plant);
 
+/* About how long one thread takes for a frame. */
+double plant_frame_us(const struct optics *optics, const struct plant_settings *settings);
+
 /*
  * Makes frame number `time`, given the command that was made from the frame before. The frame
  * depends only on the seed, `time` and the commands so far.

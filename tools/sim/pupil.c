@@ -10,20 +10,26 @@ size_t pupil_points(const struct pupil *pupil)
     return points;
 }
 
+/* Of a·b, or of a alone if b is NULL. There are several sums only so that the additions overlap. */
+static inline double mean_inside(const struct pupil *pupil, const float *a, const float *b)
+{
+    double sums[4] = {0};
+    size_t points = 0;
+    for (size_t i = 0; i < pupil->count; i++) {
+        if (pupil->inside[i])
+            sums[points++ % 4] += b ? (double)a[i] * b[i] : a[i];
+    }
+    return (sums[0] + sums[1] + sums[2] + sums[3]) / (double)points;
+}
+
 double pupil_mean_product(const struct pupil *pupil, const float *a, const float *b)
 {
-    double sum = 0;
-    for (size_t i = 0; i < pupil->count; i++)
-        sum += pupil->inside[i] ? (double)a[i] * b[i] : 0;
-    return sum / (double)pupil_points(pupil);
+    return mean_inside(pupil, a, b);
 }
 
 void pupil_remove_piston(const struct pupil *pupil, float *wavefront)
 {
-    double sum = 0;
-    for (size_t i = 0; i < pupil->count; i++)
-        sum += pupil->inside[i] ? wavefront[i] : 0;
-    float piston = (float)(sum / (double)pupil_points(pupil));
+    float piston = (float)mean_inside(pupil, wavefront, NULL);
     for (size_t i = 0; i < pupil->count; i++)
         wavefront[i] -= piston;
 }

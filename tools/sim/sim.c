@@ -248,13 +248,23 @@ static int run_frames(struct sim *sim, struct sim_report *report, struct error *
     return check(sim, err);
 }
 
+/* A thread must have enough to do, and half of the processors are left to the loop. */
+static struct team *make_team(const struct optics *optics, const struct plant_settings *plant)
+{
+    size_t threads = min_size(team_processors() / 2, (size_t)(plant_frame_us(optics, plant) / 75));
+    return team_create(max_size(threads, 1) - 1, NULL, 300 * NS_PER_US);
+}
+
 int sim_run(struct optics *optics, const struct sim_settings *settings, struct sim_report *report,
             struct error *err)
 {
     struct sim sim = {.settings = settings};
     *report = (struct sim_report){0};
+    optics->team = make_team(optics, &settings->plant);
     int result = sim_open(&sim, optics, err) < 0 ? -1 : run_frames(&sim, report, err);
     progress_clear();
     sim_close(&sim);
+    team_free(optics->team);
+    optics->team = NULL;
     return result;
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/multiply.h"
 #include "lib/util/random.h"
+#include "tools/sim/banded_matrix.h"
 
 enum { WAVES = 256, TERMS = 2 * WAVES };
 
@@ -13,7 +13,7 @@ static const double OUTER_SCALE = 25; /* m */
 static const double GOLDEN_ANGLE = 2.399963229728653;
 
 struct turbulence {
-    struct cpu_matrix *shapes; /* for each point, the cosine and sine of each wave */
+    struct banded_matrix *shapes; /* for each point, the cosine and sine of each wave */
     double hertz[WAVES];
     float weights[TERMS];
 };
@@ -75,7 +75,7 @@ struct turbulence *turbulence_create(const struct pupil *pupil, const struct wea
     for (size_t i = 0; i < pupil->count * TERMS; i++)
         shapes[i] *= (float)(weather->rms / sqrt(variance));
     struct matrix_view view = matrix_in(shapes, pupil->count, TERMS, 1, pupil->count);
-    turbulence->shapes = cpu_matrix_pack(&view, PRECISION_FLOAT32);
+    turbulence->shapes = banded_matrix_pack(&view);
     free(shapes);
     if (!turbulence->shapes) {
         free(turbulence);
@@ -88,11 +88,12 @@ void turbulence_destroy(struct turbulence *turbulence)
 {
     if (!turbulence)
         return;
-    cpu_matrix_free(turbulence->shapes);
+    banded_matrix_free(turbulence->shapes);
     free(turbulence);
 }
 
-void turbulence_wavefront(struct turbulence *turbulence, double seconds, float *wavefront)
+void turbulence_wavefront(struct turbulence *turbulence, struct team *team, double seconds,
+                          float *wavefront)
 {
     /* cos(a − b) = cos a·cos b + sin a·sin b, where a holds the place and b the time. */
     for (size_t i = 0; i < WAVES; i++) {
@@ -100,5 +101,5 @@ void turbulence_wavefront(struct turbulence *turbulence, double seconds, float *
         turbulence->weights[2 * i] = (float)cos(angle);
         turbulence->weights[2 * i + 1] = (float)sin(angle);
     }
-    cpu_matrix_multiply(turbulence->shapes, turbulence->weights, wavefront);
+    banded_matrix_multiply(turbulence->shapes, team, turbulence->weights, wavefront);
 }

@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "lib/util/team.h"
 #include "tools/sim/pupil.h"
 
 struct weather {
@@ -25,6 +26,7 @@ struct turbulence *turbulence_create(const struct pupil *pupil, const struct wea
 void turbulence_destroy(struct turbulence *turbulence);
 
 /* The wavefront at every point of the pupil, less its mean over the points inside. */
-void turbulence_wavefront(struct turbulence *turbulence, double seconds, float *wavefront);
+void turbulence_wavefront(struct turbulence *turbulence, struct team *team, double seconds,
+                          float *wavefront);
 
 #endif
