@@ -7,6 +7,7 @@
 #include "lib/util/json.h"
 #include "tools/basis/kl.h"
 #include "tools/basis/series.h"
+#include "tools/inverse/residents.h"
 
 enum kind { KIND_KL, KIND_ZERNIKE, KIND_FOURIER };
 static const char *const kind_names[] = {"kl", "zernike", "fourier"};
@@ -15,7 +16,7 @@ struct options {
     enum kind kind;
     long modes;
     double outer_scale, cutoff, pitch;
-    const char *slave, *influence, *pupil, *variances;
+    const char *slave, *influence, *pupil, *variances, *device;
     bool packed, json;
 };
 
@@ -24,6 +25,7 @@ struct job {
     const char *mask, *output;
     struct actuators actuators;
     struct influence influence;
+    struct calculator calculator;
     struct kl_basis kl;
     struct series_basis series;
     struct array images;
@@ -58,6 +60,7 @@ static const struct flag kl_flags[] = {
      .max = 1e9},
     {"variances", FLAG_TEXT, AT(variances), "ARRAY",
      .help = "also save each mode's variance, for 'aortc pinv --prior'"},
+    {"device", FLAG_TEXT, AT(device), "D", .help = "cpu or cuda:N [cpu]"},
     {0},
 };
 
@@ -76,6 +79,20 @@ static int check_request(const struct job *job, struct error *err)
     return array_check_output(options->variances, inputs, COUNT_OF(inputs), err);
 }
 
+static int open_device(struct job *job, struct error *err)
+{
+    const char *name = job->options->device ? job->options->device : "cpu";
+    struct device_id device;
+    if (device_parse(name, &device, err) < 0)
+        return -1;
+    if (device.host[0])
+        return fail_input(err, "--device %s is on a worker; give cpu or cuda:N", name);
+    struct error warning;
+    if (residents_check(device, &warning) < 0)
+        fprintf(stderr, "aortc basis: warning: %s\n", warning.text);
+    return calculator_open(&job->calculator, device, err);
+}
+
 static int make_modes(struct job *job, struct error *err)
 {
     const struct options *options = job->options;
@@ -92,15 +109,15 @@ static int make_modes(struct job *job, struct error *err)
             modes, most + 1, job->mask, most);
     struct influence *influence = options->influence ? &job->influence : NULL;
     struct influence_settings given = {options->influence, options->pupil, options->pitch,
-                                       options->cutoff};
+                                       options->cutoff, &job->calculator};
     if (influence && influence_load(influence, &given, &job->actuators, err) < 0)
         return -1;
     if (options->kind != KIND_KL)
         return series_make(&job->series,
                            options->kind == KIND_ZERNIKE ? SERIES_ZERNIKE : SERIES_FOURIER, masters,
                            influence, modes, err);
-    return kl_make(&job->kl, masters, influence, &(struct kl_settings){modes, options->outer_scale},
-                   err);
+    return kl_make(&job->kl, masters, influence,
+                   &(struct kl_settings){modes, options->outer_scale, &job->calculator}, err);
 }
 
 static int save(const struct job *job, struct error *err)
@@ -188,7 +205,7 @@ static int run_job(struct job *job, struct error *err)
     const struct options *options = job->options;
     if (check_request(job, err) < 0 ||
         actuators_load(&job->actuators, job->mask, options->slave, err) < 0 ||
-        make_modes(job, err) < 0)
+        open_device(job, err) < 0 || make_modes(job, err) < 0)
         return -1;
     const struct array *commands =
         options->kind == KIND_KL ? &job->kl.commands : &job->series.commands;
@@ -205,6 +222,7 @@ static int run(const struct invocation *call, struct error *err)
     int result = run_job(&job, err);
     actuators_free(&job.actuators);
     influence_free(&job.influence);
+    calculator_close(&job.calculator);
     array_free(&job.kl.commands);
     array_free(&job.kl.variances);
     array_free(&job.series.commands);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "lib/io/axes.h"
-#include "tools/inverse/lapack.h"
 
 /* At this many pitches from its peak a Gaussian is below 1e-9, even with a coupling of 0.7. */
 enum { GAUSSIAN_REACH = 8 };
@@ -236,14 +235,17 @@ static int make_surfaces(struct influence *influence, const struct pokes *pokes,
 
 /* Replaces the masters' surfaces by orthonormal ones. `vectors` has room for their products. */
 static int orthonormalise(struct influence *influence, struct block vectors, double *values,
-                          double cutoff, struct error *err)
+                          const struct influence_settings *settings, struct error *err)
 {
+    const double cutoff = settings->cutoff;
     struct block surfaces = dense_block(&influence->surfaces);
     size_t masters = surfaces.columns, kept = 0;
-    dense_multiply(vectors, surfaces, surfaces, TRANSPOSE_LEFT);
+    if (calculator_multiply(settings->calculator, vectors, surfaces, surfaces, TRANSPOSE_LEFT,
+                            err) < 0)
+        return -1;
     if (!isfinite(dense_norm(vectors)))
         return fail_input(err, "the influence functions are too large to square; rescale them");
-    if (lapack_symmetric_eigen(vectors, values, err) < 0)
+    if (calculator_decompose(settings->calculator, vectors, values, err) < 0)
         return -1;
     for (; kept < masters && values[kept] > cutoff * cutoff * values[0]; kept++)
         cblas_dscal(masters, 1 / sqrt(values[kept]), dense_column(vectors, kept), 1);
@@ -257,14 +259,15 @@ static int orthonormalise(struct influence *influence, struct block vectors, dou
     struct array shapes;
     if (array_create(&shapes, shape_2d(surfaces.rows, kept), ELEMENT_F64, err) < 0)
         return -1;
-    dense_multiply(dense_block(&shapes), surfaces, dense_block(&influence->commands),
-                   TRANSPOSE_NONE);
+    int result = calculator_multiply(settings->calculator, dense_block(&shapes), surfaces,
+                                     dense_block(&influence->commands), TRANSPOSE_NONE, err);
     array_free(&influence->surfaces);
     influence->surfaces = shapes;
-    return 0;
+    return result;
 }
 
-static int find_shapes(struct influence *influence, double cutoff, struct error *err)
+static int find_shapes(struct influence *influence, const struct influence_settings *settings,
+                       struct error *err)
 {
     size_t masters = dense_columns(&influence->surfaces);
     struct array values;
@@ -272,7 +275,7 @@ static int find_shapes(struct influence *influence, double cutoff, struct error 
         array_create(&values, shape_1d(masters), ELEMENT_F64, err) < 0)
         return -1;
     int result =
-        orthonormalise(influence, dense_block(&influence->commands), values.f64, cutoff, err);
+        orthonormalise(influence, dense_block(&influence->commands), values.f64, settings, err);
     array_free(&values);
     return result;
 }
@@ -291,7 +294,7 @@ int influence_load(struct influence *influence, const struct influence_settings 
     if (result == 0 && make_surfaces(influence, &pokes, actuators, err) < 0)
         result = fail_prefix(err, "--influence %s", source);
     array_free(&pokes.stored);
-    return result < 0 ? -1 : find_shapes(influence, settings->cutoff, err);
+    return result < 0 ? -1 : find_shapes(influence, settings, err);
 }
 
 void influence_free(struct influence *influence)

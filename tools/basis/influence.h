@@ -3,6 +3,7 @@
 #define TOOLS_BASIS_INFLUENCE_H
 
 #include "tools/basis/actuators.h"
+#include "tools/basis/calculator.h"
 
 struct influence_settings {
     /*
@@ -17,6 +18,7 @@ struct influence_settings {
     double pitch; /* for one poke: its pixels from one actuator to the next, or 0 if not given */
     /* A shape is left out if the mirror makes it less than `cutoff` times as well as its best. */
     double cutoff;
+    struct calculator *calculator;
 };
 
 /* The shapes that the mirror can make, as orthonormal surfaces. */

@@ -11,7 +11,6 @@
 
 #include "base/memory.h"
 #include "lib/util/progress.h"
-#include "tools/inverse/lapack.h"
 
 /* The pupil's covariance is too large to store, so it is made this many columns at a time. */
 enum { BAND_COLUMNS = 256 };
@@ -25,6 +24,7 @@ struct work {
     struct array band, mixed;
     struct array matrix; /* the covariance of the coefficients, and then its eigenvectors */
     struct array piston, values;
+    struct calculator *calculator;
 };
 
 /*
@@ -103,21 +103,30 @@ static int covariance_of_surfaces(struct work *work, double *sum, struct error *
         array_create(&work->band, shape_2d(points, BAND_COLUMNS), ELEMENT_F64, err) < 0 ||
         array_create(&work->mixed, shape_2d(BAND_COLUMNS, count), ELEMENT_F64, err) < 0)
         return -1;
+    const struct algebra *algebra = work->calculator->linalg.algebra;
+    struct block shapes, matrix, mixed;
+    if (calculator_lend(work->calculator, ROOM_RIGHT, surfaces, &shapes, err) < 0 ||
+        calculator_lend(work->calculator, ROOM_RESULT, dense_block(&work->matrix), &matrix, err) <
+            0 ||
+        calculator_lend(work->calculator, ROOM_SPARE, dense_block(&work->mixed), &mixed, err) < 0)
+        return -1;
     for (size_t first = 0; first < points; first += BAND_COLUMNS) {
         progress_show("covariance", first, points);
-        struct block band = dense_block(&work->band), mixed = dense_block(&work->mixed);
-        band.columns = mixed.rows = min_size(BAND_COLUMNS, points - first);
+        struct block band = dense_block(&work->band), rows = shapes;
+        band.columns = mixed.rows = rows.rows = min_size(BAND_COLUMNS, points - first);
+        rows.data = (double *)shapes.data + first;
         *sum += fill_covariance(work, first, band);
-        dense_multiply(mixed, band, surfaces, TRANSPOSE_LEFT);
-        cblas_dgemm(CblasColMajor, CblasTrans, CblasNoTrans, count, count, mixed.rows, 1,
-                    work->surfaces.f64 + first, points, mixed.data, mixed.stride, 1,
-                    work->matrix.f64, count);
+        void *context = work->calculator->linalg.context;
+        if (calculator_lend(work->calculator, ROOM_LEFT, band, &band, err) < 0 ||
+            algebra->multiply(context, mixed, band, shapes, TRANSPOSE_LEFT, 0, err) < 0 ||
+            algebra->multiply(context, matrix, rows, mixed, TRANSPOSE_LEFT, 1, err) < 0)
+            return -1;
     }
     for (size_t j = 0; j < count; j++)
         for (size_t i = 0; i < points; i++)
             work->piston.f64[j] += dense_column(surfaces, j)[i];
     array_free(&work->surfaces);
-    return 0;
+    return calculator_fetch(work->calculator, dense_block(&work->matrix), matrix, err);
 }
 
 /*
@@ -176,10 +185,12 @@ static int store(struct kl_basis *basis, struct work *work, const struct points 
     if (work->whitening.data) {
         struct block whitening = dense_block(&work->whitening);
         whitening.columns = dense_rows(&work->matrix);
-        if (array_create(&basis->commands, shape_2d(rows, made), ELEMENT_F64, err) < 0)
+        struct block vectors = dense_block(&work->matrix);
+        vectors.columns = made;
+        if (array_create(&basis->commands, shape_2d(rows, made), ELEMENT_F64, err) < 0 ||
+            calculator_multiply(work->calculator, dense_block(&basis->commands), whitening, vectors,
+                                TRANSPOSE_NONE, err) < 0)
             return -1;
-        dense_multiply(dense_block(&basis->commands), whitening, dense_block(&work->matrix),
-                       TRANSPOSE_NONE);
     } else {
         basis->commands = work->matrix;
         work->matrix = (struct array){0};
@@ -221,7 +232,8 @@ static int compute(struct kl_basis *basis, struct work *work, const struct point
     if (settings->modes > available)
         return influence_refuse_modes(available, err);
     progress_show("decomposing", 1, 2);
-    if (lapack_symmetric_eigen(dense_block(&work->matrix), work->values.f64, err) < 0)
+    if (calculator_decompose(work->calculator, dense_block(&work->matrix), work->values.f64, err) <
+        0)
         return -1;
     return store(basis, work, masters, settings->modes ? settings->modes : available, available,
                  err);
@@ -230,7 +242,8 @@ static int compute(struct kl_basis *basis, struct work *work, const struct point
 int kl_make(struct kl_basis *basis, const struct points *masters, struct influence *influence,
             const struct kl_settings *settings, struct error *err)
 {
-    struct work work = {.pupil = influence ? &influence->pupil : masters};
+    struct work work = {.pupil = influence ? &influence->pupil : masters,
+                        .calculator = settings->calculator};
     *basis = (struct kl_basis){0};
     int result = compute(basis, &work, masters, influence, settings, err);
     progress_clear();

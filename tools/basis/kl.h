@@ -7,6 +7,7 @@
 struct kl_settings {
     size_t modes;       /* 0: all */
     double outer_scale; /* in pupil diameters; 0: none */
+    struct calculator *calculator;
 };
 
 /* Variances are of the phase in rad², where r₀ equals the pupil's diameter. */

@@ -19,7 +19,7 @@ struct block {
 
 enum transposition { TRANSPOSE_NONE = 0, TRANSPOSE_LEFT = 1, TRANSPOSE_RIGHT = 2 };
 
-/* By gram_eigen, or by qr and then svd or polar. */
+/* By eigen or gram_eigen, or by qr and then svd or polar. */
 enum decomposition { DECOMPOSE_EIGEN, DECOMPOSE_SVD, DECOMPOSE_POLAR };
 
 /* Square blocks of one size, and as many host values of the context's precision. */
@@ -48,11 +48,16 @@ struct algebra {
                          struct error *err);
 
     /*
-     * Refuses a tall matrix that the library cannot decompose in that way. Call it before the four
+     * Refuses a tall matrix that the library cannot decompose in that way. Call it before the five
      * functions below, and before the matrix is copied.
      */
     int (*check_size)(void *context, enum decomposition how, size_t rows, size_t columns,
                       struct error *err);
+    /*
+     * Replaces a symmetric matrix, of which the lower triangle is read, by its eigenvectors. The
+     * eigenvalues go to the host, the smallest first.
+     */
+    int (*eigen)(void *context, struct block matrix, void *values, struct error *err);
     /* The eigenvectors of aᵀa, strongest first, and on the host its eigenvalues, negated. */
     int (*gram_eigen)(void *context, struct block a, struct block vectors, void *values,
                       struct error *err);

@@ -243,6 +243,7 @@ const struct algebra lapack_algebra = {
     .multiply = multiply,
     .scale_columns = scale_columns,
     .check_size = check_size,
+    .eigen = syevd,
     .gram_eigen = gram_eigen,
     .qr = qr,
     .svd = svd,

@@ -221,12 +221,11 @@ static int negated_gram(struct context *gpu, struct block a, struct block gram, 
     return blas_outcome(status, "syrk", err);
 }
 
-static int gram_eigen(void *context, struct block a, struct block vectors, void *values,
-                      struct error *err)
+static int eigen(void *context, struct block vectors, void *values, struct error *err)
 {
     struct context *gpu = context;
-    size_t n = a.columns, device_bytes = 0, host_bytes = 0;
-    if (begin_routine(gpu, n, err) < 0 || negated_gram(gpu, a, vectors, err) < 0)
+    size_t n = vectors.columns, device_bytes = 0, host_bytes = 0;
+    if (begin_routine(gpu, n, err) < 0)
         return -1;
 #define SYEVD                                                                                 \
     gpu->solver, gpu->params, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, n, gpu->type, \
@@ -237,6 +236,12 @@ static int gram_eigen(void *context, struct block a, struct block vectors, void 
         solver_finish(gpu, cusolverDnXsyevd(SYEVD, WORKSPACE), "syevd", err) < 0)
         return -1;
     return fetch_vector(gpu, values, n, err);
+}
+
+static int gram_eigen(void *context, struct block a, struct block vectors, void *values,
+                      struct error *err)
+{
+    return negated_gram(context, a, vectors, err) < 0 ? -1 : eigen(context, vectors, values, err);
 }
 
 static int copy_upper_triangle(struct context *gpu, struct block r, struct block a,
@@ -362,6 +367,7 @@ CUDA_EXPORT const struct algebra aortc_cuda_algebra = {
     .multiply = multiply,
     .scale_columns = scale_columns,
     .check_size = check_size,
+    .eigen = eigen,
     .gram_eigen = gram_eigen,
     .qr = qr,
     .svd = svd,
