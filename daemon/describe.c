@@ -74,7 +74,8 @@ void log_generation(const struct generation *generation, const struct generation
     }
     for (size_t i = 0; i < generation->job_count; i++) {
         const struct job *job = &generation->jobs[i];
-        if (!previous || previous->jobs[i].multiply->weights != job->multiply->weights)
+        const struct weights *weights = job->multiply->weights;
+        if (weights && (!previous || previous->jobs[i].multiply->weights != weights))
             log_info("%s: %s", job->name, describe_part(job->part).text);
     }
     log_warnings(generation);
@@ -98,6 +99,10 @@ void log_plan(const struct generation *generation, const struct device_pool *poo
 
 static void print_job(FILE *out, const struct split_plan *split)
 {
+    if (split->request->optional && !split_plan_is_empty(split))
+        fprintf(out, "%-12s %s: %zu inputs × %zu outputs%s\n", "", split->request->stage,
+                split->columns, split->rows,
+                split->request->between_frames ? ", between frames" : "");
     if (split->choice[0])
         fprintf(out, "%-12s %s\n", "", split->choice);
     for (size_t band = 0; band < split->band_count; band++)

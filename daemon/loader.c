@@ -43,8 +43,9 @@ static struct generation *build(const struct change *change, const struct genera
     arrays_release(arrays);
     if (next)
         slow_modes_set_periods(&next->slow, change->periods);
-    if (next && (generation_vet(next, present, err) < 0 ||
-                 pipeline_prepare(change->pipeline, next, err) < 0)) {
+    if (next &&
+        (generation_vet(next, present, err) < 0 ||
+         pipeline_prepare(change->pipeline, next, !loop_is_closed(change->loop), err) < 0)) {
         generation_free(next);
         return NULL;
     }
@@ -101,15 +102,31 @@ static struct generation *hand_over(struct change *change, struct generation *ne
     return NULL;
 }
 
+/* A change makes room on the devices for two generations, and only one is left, taken up or not. */
+static void settle_plan(const struct change *change, bool resized)
+{
+    const struct generation *generation = pipeline_generation(change->pipeline);
+    struct device_pool *pool = pipeline_pool(change->pipeline);
+    struct error why = {0};
+    if (jobs_give_back_room(generation, pool, !loop_is_closed(change->loop), &why) < 0)
+        log_info("the devices keep room that the loop no longer needs: %s", why.text);
+    if (resized)
+        log_plan(generation, pool);
+}
+
 static int attempt(struct change *change, const struct array_set *reread, struct error *err)
 {
     const struct generation *present = pipeline_generation(change->pipeline);
     struct generation *next = build(change, present, reread, err);
-    if (!next)
+    if (!next) {
+        settle_plan(change, false);
         return -1;
+    }
     change->needless = change->if_different && arrays_identical(next->arrays, present->arrays);
     struct generation *old = change->needless ? NULL : hand_over(change, next, err);
+    bool resized = old && jobs_differ_in_size(old, next);
     generation_free(old ? old : next);
+    settle_plan(change, resized);
     return old || change->needless ? 0 : -1;
 }
 

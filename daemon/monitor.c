@@ -33,10 +33,10 @@ struct monitor {
     struct status status;
     struct loop *loop;
     struct recorder *recorder;
-    size_t parts[PARTS_MAX];               /* behind each of the status's stages */
-    const struct split *splits[PARTS_MAX]; /* of each of them, or NULL */
-    bool lost[PARTS_MAX][DEVICES_MAX];     /* their bands whose loss has been told */
-    size_t sensor_parts[SENSORS_MAX + 1];  /* where each sensor's begin, and the last one's end */
+    size_t parts[PARTS_MAX];                              /* behind each of the status's stages */
+    const struct split *splits[PARTS_MAX][PART_JOBS_MAX]; /* of their jobs, or NULL */
+    bool lost[PARTS_MAX][PART_JOBS_MAX][DEVICES_MAX];     /* their bands whose loss has been told */
+    size_t sensor_parts[SENSORS_MAX + 1]; /* where each sensor's begin, and the last one's end */
     size_t mirror_parts[MIRRORS_MAX];
     uint64_t lost_in_silence[SENSORS_MAX]; /* frames in slices */
     struct loop_report report;
@@ -208,16 +208,15 @@ static struct device_status *place_for_band(struct status *status, bool lost)
     return NULL;
 }
 
-static void fill_device(struct monitor *monitor, size_t stage, size_t index,
-                        struct band_status band)
+static void fill_device(struct monitor *monitor, size_t stage, bool *told, struct band_status band)
 {
-    if (band.failure && !monitor->lost[stage][index]) {
+    if (band.failure && !*told) {
         char text[STATUS_TEXT_SIZE];
         snprintf(text, sizeof text, "%s: lost device %s: %s", monitor->status.stages[stage].name,
                  band.device, band.failure);
         note_error(monitor, text);
     }
-    monitor->lost[stage][index] = band.failure;
+    *told = band.failure;
     struct device_status *device = place_for_band(&monitor->status, band.failure);
     if (!device)
         return;
@@ -233,11 +232,13 @@ static void fill_devices(struct monitor *monitor)
 {
     monitor->status.device_count = 0;
     for (size_t stage = 0; stage < monitor->status.stage_count; stage++) {
-        const struct split *split = monitor->splits[stage];
-        struct band_status bands[DEVICES_MAX];
-        size_t count = split ? split_status(split, bands) : 0;
-        for (size_t band = 0; band < count; band++)
-            fill_device(monitor, stage, band, bands[band]);
+        for (size_t job = 0; job < PART_JOBS_MAX; job++) {
+            const struct split *split = monitor->splits[stage][job];
+            struct band_status bands[DEVICES_MAX];
+            size_t count = split ? split_status(split, bands) : 0;
+            for (size_t band = 0; band < count; band++)
+                fill_device(monitor, stage, &monitor->lost[stage][job][band], bands[band]);
+        }
     }
 }
 
@@ -354,7 +355,8 @@ static void list_stages(struct monitor *monitor, const struct generation *genera
         snprintf(status->stages[place].name, sizeof status->stages[place].name, "%s", part->name);
         snprintf(status->stages[place].output, STATUS_NAME_SIZE, "%s", output ? output : "");
         monitor->parts[place] = part->place;
-        monitor->splits[place] = part->job_count ? part->jobs[0].multiply->split : NULL;
+        for (size_t job = 0; job < part->job_count; job++)
+            monitor->splits[place][job] = part->jobs[job].multiply->split;
     }
 }
 

@@ -52,18 +52,19 @@ struct control {
     float fraction;
     const float *to_true; /* NULL if every sensor gain is 1 */
     struct predictor *predictor;
+    struct modal_response *response;
     struct error_filter *filter;
     struct auto_gain *auto_gain;
 
     struct history commands; /* as they reached the mirror */
     struct history integrator;
     struct history disturbances;
-    bool prepared;
+    bool predictor_prepared, response_prepared;
 
     /* The step under way, or the last one. */
     enum step_kind kind;
-    const float *y;
-    bool corrected, wild;
+    const float *y; /* with a modal response, the error e that stands for y */
+    bool corrected, wild, lacks_device;
     const float *asked, *measured;
 };
 
@@ -108,8 +109,13 @@ static int take_vectors(struct control *control, const struct control_setup *set
 
 static int take_setup(struct control *control, const struct control_setup *setup, struct error *err)
 {
-    if (setup->predictor && !(setup->delay >= 1))
-        return fail_input(err, "control.predictor needs a control.delay of at least 1 frame");
+    if ((setup->predictor || setup->response) && !(setup->delay >= 1))
+        return fail_input(err, "control.%s needs a control.delay of at least 1 frame",
+                          setup->predictor ? "predictor" : "modal_response");
+    for (size_t i = 0; setup->response && i < setup->modes; i++)
+        if (setup->gain[i] < 0)
+            return fail_input(err, "control.modal_response is unstable with a negative loop_gain; "
+                                   "put the sign into the control matrix");
     control->kernels = elementwise_for(cpu_isa_best());
     control->modes = setup->modes;
     control->filter = setup->filter;
@@ -119,11 +125,9 @@ static int take_setup(struct control *control, const struct control_setup *setup
         control->whole_delay = (size_t)setup->delay;
         control->fraction = (float)(setup->delay - floor(setup->delay));
     }
-    size_t order = 1;
-    if (setup->predictor) {
-        control->predictor = predictor_share(setup->predictor);
-        order = predictor_order(setup->predictor);
-    }
+    control->predictor = setup->predictor;
+    control->response = setup->response;
+    size_t order = setup->predictor ? predictor_order(setup->predictor) : 1;
     if (history_init(&control->commands, setup->modes, control->whole_delay + 1, err) < 0 ||
         history_init(&control->integrator, setup->modes, 1, err) < 0 ||
         history_init(&control->disturbances, setup->modes, order, err) < 0)
@@ -152,7 +156,6 @@ void control_free(struct control *control)
     for (size_t i = 0; i < PARAMETERS; i++)
         free(control->vectors[i]);
     free(control->in_use);
-    predictor_release(control->predictor);
     history_release(&control->commands);
     history_release(&control->integrator);
     history_release(&control->disturbances);
@@ -165,7 +168,8 @@ void control_set_setpoint(struct control *control, const float *setpoint)
     if (!control->predictor)
         return;
     memcpy(control->vectors[TRUE_SETPOINT], setpoint, control->modes * sizeof *setpoint);
-    if (control->to_true)
+    /* With a modal response the setpoint is one for e, which is in true units already. */
+    if (control->to_true && !control->response)
         control->kernels->shift(control->vectors[TRUE_SETPOINT], NULL, control->to_true,
                                 control->modes);
 }
@@ -181,9 +185,46 @@ static const float *command_aged(const struct control *control, size_t age)
     return age ? history_at(&control->commands, age - 1) : history_draft(&control->commands);
 }
 
+static bool succeeds(struct control *control, enum verdict verdict)
+{
+    control->lacks_device = verdict == VERDICT_NO_DEVICE;
+    return verdict == VERDICT_GOOD;
+}
+
+static bool prepare_predictor(struct control *control)
+{
+    if (!control->predictor || control->predictor_prepared)
+        return true;
+    enum verdict verdict = predictor_prepare(control->predictor, &control->disturbances);
+    /* A wild vector would otherwise have every later frame rejected, and so never leave. */
+    if (verdict == VERDICT_NOT_FINITE) {
+        history_clear(&control->disturbances);
+        verdict = predictor_prepare(control->predictor, &control->disturbances);
+    }
+    control->predictor_prepared = succeeds(control, verdict);
+    return control->predictor_prepared;
+}
+
+static bool prepare_response(struct control *control)
+{
+    if (!control->response || control->response_prepared)
+        return true;
+    control->response_prepared = succeeds(
+        control,
+        modal_response_prepare(control->response, command_aged(control, control->whole_delay),
+                               command_aged(control, control->whole_delay + 1), control->fraction));
+    return control->response_prepared;
+}
+
+static void forget_preparation(struct control *control)
+{
+    control->predictor_prepared = control->response_prepared = false;
+}
+
+/* With a modal response, begin_step has done this. */
 static bool draft_open_loop(struct control *control, const float *y)
 {
-    return !control->open_loop ||
+    return !control->open_loop || control->response ||
            control->kernels->subtract_between(
                y, control->to_true, command_aged(control, control->whole_delay),
                command_aged(control, control->whole_delay + 1), control->fraction,
@@ -210,21 +251,31 @@ static bool draft_integrator(struct control *control, const float *y, struct his
 
 static bool draft_predicted(struct control *control, const float *y)
 {
-    control_prepare(control);
-    if (!draft_open_loop(control, y) || !draft_integrator(control, y, &control->integrator))
+    if (!prepare_predictor(control) || !draft_open_loop(control, y))
         return false;
-    const float *prediction =
-        predictor_run(control->predictor, history_draft(&control->disturbances));
+    predictor_begin(control->predictor, history_draft(&control->disturbances));
+    if (!draft_integrator(control, y, &control->integrator))
+        return false;
+    const float *prediction = predictor_finish(control->predictor);
+    if (!prediction)
+        return succeeds(control, VERDICT_NO_DEVICE);
     return control->kernels->command(&control->blend, history_draft(&control->integrator),
                                      prediction, control_command(control), control->vectors[WANTED],
                                      history_draft(&control->commands), control->modes);
 }
 
-static void begin_step(struct control *control, enum step_kind kind, const float *y)
+static bool begin_step(struct control *control, enum step_kind kind, const float *y)
 {
     control->kind = kind;
     control->y = y;
-    control->corrected = control->wild = false;
+    control->corrected = control->wild = control->lacks_device = false;
+    if (!y || !control->response)
+        return true;
+    if (!prepare_response(control))
+        return false;
+    control->y = modal_response_apply(control->response, y, control->vectors[TO_TRUE],
+                                      history_draft(&control->disturbances));
+    return control->y;
 }
 
 static void copy_modes(const struct control *control, float *to, const float *from)
@@ -235,7 +286,9 @@ static void copy_modes(const struct control *control, float *to, const float *fr
 const float *control_draft(struct control *control, const float *y, bool closed)
 {
     float *command = history_draft(&control->commands);
-    begin_step(control, closed ? STEP_CLOSED : STEP_OPEN, y);
+    if (!begin_step(control, closed ? STEP_CLOSED : STEP_OPEN, y))
+        return NULL;
+    y = control->y;
     if (closed && control->predictor)
         return draft_predicted(control, y) ? command : NULL;
     if (!closed)
@@ -249,7 +302,8 @@ const float *control_draft_ramp(struct control *control, const float *y, uint32_
 {
     float *command = history_draft(&control->commands),
           *state = history_draft(&control->integrator);
-    begin_step(control, STEP_RAMP, y);
+    if (!begin_step(control, STEP_RAMP, y))
+        return NULL;
     double share = 1 - 1.0 / writes;
     /* Adding 0 turns −0 into 0. */
     for (size_t i = 0; i < control->modes; i++) {
@@ -257,6 +311,11 @@ const float *control_draft_ramp(struct control *control, const float *y, uint32_
         state[i] = (float)(share * integrator(control)[i]) + 0;
     }
     return !y || draft_open_loop(control, y) ? command : NULL;
+}
+
+bool control_lacks_device(const struct control *control)
+{
+    return control->lacks_device;
 }
 
 void control_correct(struct control *control, size_t first, size_t count, const float *reached,
@@ -419,12 +478,13 @@ void control_commit(struct control *control, bool saturated)
         history_push(&control->integrator);
     if (!control->y) {
         copy_modes(control, history_at(&control->commands, 0), history_draft(&control->commands));
+        control->response_prepared = false;
         return;
     }
     history_push(&control->commands);
     if (control->open_loop)
         history_push(&control->disturbances);
-    control->prepared = false;
+    forget_preparation(control);
 }
 
 void control_hold(struct control *control, uint64_t frames)
@@ -436,19 +496,14 @@ void control_hold(struct control *control, uint64_t frames)
         copy_modes(control, control->vectors[GAIN], auto_gain_values(control->auto_gain));
     }
     control->measured = NULL;
-    control->prepared = false;
+    forget_preparation(control);
 }
 
+/* A device that fails here is asked again by the next draft. */
 void control_prepare(struct control *control)
 {
-    if (!control->predictor || control->prepared)
-        return;
-    /* A wild vector would otherwise have every later frame rejected, and so never leave. */
-    if (!predictor_prepare(control->predictor, &control->disturbances)) {
-        history_clear(&control->disturbances);
-        predictor_prepare(control->predictor, &control->disturbances);
-    }
-    control->prepared = true;
+    prepare_response(control);
+    prepare_predictor(control);
 }
 
 void control_take_command(struct control *control, const float *command)
@@ -459,6 +514,7 @@ void control_take_command(struct control *control, const float *command)
         if (isfinite(value) && value != newest[i])
             newest[i] = history_at(&control->integrator, 0)[i] = value;
     }
+    control->response_prepared = false;
 }
 
 const bool *control_in_use(const struct control *control)
@@ -516,7 +572,7 @@ void control_inherit(struct control *control, const struct control *from)
     for (size_t i = 0; i < control->modes; i++)
         if (from->vectors[MIX][i] > 0 && control->vectors[MIX][i] == 0)
             history_at(&control->integrator, 0)[i] = control_command(control)[i];
-    control->prepared = false;
+    forget_preparation(control);
 }
 
 size_t control_state_size(const struct control *control)
@@ -544,5 +600,5 @@ void control_restore(struct control *control, const float *state)
         state = auto_gain_restore(control->auto_gain, state);
     if (control->filter)
         error_filter_restore(control->filter, state);
-    control->prepared = false;
+    forget_preparation(control);
 }

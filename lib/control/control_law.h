@@ -10,6 +10,7 @@
 
 #include "lib/control/auto_gain.h"
 #include "lib/control/error_filter.h"
+#include "lib/control/modal_response.h"
 #include "lib/control/predictor.h"
 
 struct control;
@@ -20,13 +21,14 @@ struct control_setup {
     const float *gain; /* with the loop gain in it */
     const float *mult; /* 1 − leak */
     const float *limit, *max_step, *setpoint;
-    double delay;                /* in frames; NAN for no pseudo-open loop */
-    struct predictor *predictor; /* or NULL; the controller takes a reference of its own */
+    double delay; /* in frames; NAN for no pseudo-open loop */
     const double *mix;
     const float *sensor_gain; /* or NULL for 1 */
-    /* Either may be NULL. They stay the caller's to free, and serve this controller alone. */
+    /* Any may be NULL. They stay the caller's to free, and serve this controller alone. */
     struct error_filter *filter;
     struct auto_gain *auto_gain;
+    struct predictor *predictor;
+    struct modal_response *response;
 };
 
 struct control *control_create(const struct control_setup *setup, struct error *err);
@@ -37,7 +39,7 @@ void control_set_setpoint(struct control *control, const float *setpoint);
 
 /*
  * Drafts the step for a padded measurement. While the loop is open the command stays as it is.
- * Returns the command, padded, or NULL if anything overflowed.
+ * Returns the command, padded, or NULL if anything overflowed or a device failed.
  */
 const float *control_draft(struct control *control, const float *y, bool closed);
 /*
@@ -45,6 +47,8 @@ const float *control_draft(struct control *control, const float *y, bool closed)
  * the step takes the last command's place in time.
  */
 const float *control_draft_ramp(struct control *control, const float *y, uint32_t writes);
+/* Whether the last draft failed for a device. */
+bool control_lacks_device(const struct control *control);
 /* As `correct` in controller.h, between the draft and the commit. Reports on one mode are averaged.
  */
 void control_correct(struct control *control, size_t first, size_t count, const float *reached,

@@ -85,6 +85,8 @@ struct controller_type {
 
     /* How many of the modes in use the controller's own limits cut in the draft. */
     size_t (*count_limited)(const struct controller *controller);
+    /* Whether the last draft or ramp gave NULL because a device failed. */
+    bool (*lacks_device)(const struct controller *controller);
     /* So many frames were missed or rejected, and the mirrors held their shape through them. */
     void (*hold)(struct controller *controller, uint64_t frames);
     /* Sets any outputs but the first for a held frame, from the state alone. */

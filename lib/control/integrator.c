@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "lib/control/control_jobs.h"
 #include "lib/control/control_law.h"
 #include "lib/control/stability.h"
 #include "lib/control/stability_check.h"
@@ -21,16 +22,16 @@ static const double GAIN_MARGIN = 1.5;
 struct modal_values {
     size_t modes;
     float *gain, *mult, *limit, *max_step, *setpoint, *sensor_gain, *least_gain, *most_gain;
+    float *error_gain; /* the share of the true error in what is integrated */
     float *rounded_mix;
     double *mix;
 };
-enum { MODAL_VECTORS = 9 };
+enum { MODAL_VECTORS = 10 };
 
 struct integrator {
     struct controller controller;
     const struct control_settings *settings;
-    const struct held_array *predictor_array;
-    struct predictor *predictor;
+    struct control_jobs jobs;
     struct error_filter *filter;
     struct auto_gain *auto_gain;
     struct control *law;
@@ -85,6 +86,12 @@ static const struct option options[] = {
      .help = "A filter over past pseudo-open-loop modes, newest first. Needs delay"},
     {KEY(predictor_mix), OPTION_PER_MODE, LIVE, .fallback = 1, RANGE(0, 1),
      .help = "The prediction's share of the command. A mode with no gain gets none"},
+    {KEY(modal_response), OPTION_ARRAY, LIVE, .unset = "none",
+     .help = "The control matrix times the response, [modes, modes]. Turns on pseudo-open-loop "
+             "control. Needs delay"},
+    {KEY(devices), OPTION_DEVICES, .unset = "by size",
+     .help = "Where a predictor across modes and modal_response are multiplied. As "
+             "reconstruct.devices, without workers"},
     POLICY_OPTIONS,
     {KEY(output), OPTION_OUTPUT, .unset = "none", .help = "Receives the modal command"},
     {0},
@@ -101,12 +108,18 @@ static int check(const void *values, const char *path, bool controlled, struct e
     (void)path, (void)controlled;
     const struct control_settings *settings = values;
     const char *needs_delay = settings->predictor          ? "predictor"
+                              : settings->modal_response   ? "modal_response"
                               : settings->open_loop_output ? "open_loop_output"
                               : settings->auto_gain        ? "auto_gain"
                                                            : NULL;
     if (needs_delay && isnan(settings->delay))
         return fail_input(err, "control.%s needs control.delay; 'aortc measure latency' gives it",
                           needs_delay);
+    for (size_t i = 0; i < settings->devices.count; i++)
+        if (settings->devices.items[i].host[0])
+            return fail_input(err,
+                              "control.devices names the worker at %s; name this host's devices",
+                              settings->devices.items[i].host);
     if (settings->auto_gain && settings->delay > AUTO_GAIN_DELAY_MAX)
         return fail_input(err, "control.auto_gain needs a control.delay of at most %d frames",
                           AUTO_GAIN_DELAY_MAX);
@@ -122,27 +135,11 @@ static void destroy(struct part *part)
     control_free(self->law);
     error_filter_free(self->filter);
     auto_gain_free(self->auto_gain);
-    predictor_release(self->predictor);
+    control_jobs_release(&self->jobs);
     free(self->values.gain); /* which begins the room of all its vectors */
     free(self->values.mix);
     free(self->expanded);
     free(self);
-}
-
-static int take_predictor(struct integrator *self, const struct part_setup *setup,
-                          struct error *err)
-{
-    const struct integrator *previous = (const struct integrator *)setup->previous;
-    const struct held_array *filter = self->predictor_array = part_array(setup, "predictor")->held;
-    size_t modes = setup->input.count;
-    if (!filter)
-        return 0;
-    if (previous && previous->controller.part.form.count == modes &&
-        previous->predictor_array == filter)
-        self->predictor = predictor_share(previous->predictor);
-    else
-        self->predictor = predictor_create(filter->array.f32, filter->array.shape, modes, err);
-    return self->predictor ? 0 : -1;
 }
 
 static struct modal_values lay_out(size_t modes, float *room, double *mix)
@@ -150,7 +147,8 @@ static struct modal_values lay_out(size_t modes, float *room, double *mix)
     struct modal_values values = {.modes = modes};
     float **vectors[MODAL_VECTORS] = {&values.gain,       &values.mult,      &values.limit,
                                       &values.max_step,   &values.setpoint,  &values.sensor_gain,
-                                      &values.least_gain, &values.most_gain, &values.rounded_mix};
+                                      &values.least_gain, &values.most_gain, &values.rounded_mix,
+                                      &values.error_gain};
     for (size_t i = 0; room && i < MODAL_VECTORS; i++)
         *vectors[i] = room + i * modes;
     values.mix = mix;
@@ -163,6 +161,7 @@ static int expand_settings(const struct part_setup *setup, const struct modal_va
     const struct control_settings *settings = setup->settings;
     size_t modes = values->modes;
     float *gain = values->gain, *mult = values->mult, *limit = values->limit;
+    bool divided = part_values(setup, "modal_response");
     bool leaks = !per_mode_is_set(&settings->mult);
     if (part_expand(setup, "gain", modes, gain, err) < 0 ||
         part_expand(setup, leaks ? "leak" : "mult", modes, mult, err) < 0 ||
@@ -177,6 +176,8 @@ static int expand_settings(const struct part_setup *setup, const struct modal_va
         gain[i] = (float)(settings->loop_gain * gain[i]);
         if (!isfinite(gain[i]))
             return fail_input(err, "control.gain times loop_gain overflows for mode %zu", i);
+        /* The law with a modal response has divided the sensor's gain out already. */
+        values->error_gain[i] = divided ? 1 : values->sensor_gain[i];
         if (leaks)
             mult[i] = 1 - mult[i];
         if (grows(settings, mult[i]))
@@ -207,7 +208,7 @@ static void bound_gains(const struct integrator *self, const struct modal_values
     for (size_t i = 0; i < values->modes; i++) {
         values->least_gain[i] =
             fminf(fabsf(values->gain[i]), LEAST_GAIN_SHARE * values->most_gain[i]);
-        if ((self->predictor && values->mix[i] > 0) || values->limit[i] == 0 ||
+        if ((self->jobs.predictor && values->mix[i] > 0) || values->limit[i] == 0 ||
             (periods && periods[i] > 0))
             fix_gain(values, i);
     }
@@ -223,7 +224,7 @@ static void bound_filtered_gains(struct integrator *self, const struct modal_val
         if (model.section_count == 0)
             continue;
         stability_analyse(&stability, &model);
-        double start = fabsf(values->gain[i]), sensor = values->sensor_gain[i], low, high;
+        double start = fabsf(values->gain[i]), sensor = values->error_gain[i], low, high;
         if (!stability_range(&stability, start * sensor, &low, &high)) {
             fix_gain(values, i);
             continue;
@@ -259,7 +260,7 @@ static int make_law(struct integrator *self, const struct part_setup *setup,
                                         .least = values.least_gain,
                                         .most = values.most_gain,
                                         .mult = values.mult,
-                                        .sensor_gain = values.sensor_gain,
+                                        .sensor_gain = values.error_gain,
                                         .filter = self->filter};
         self->auto_gain = auto_gain_create(&gains, err);
         if (!self->auto_gain)
@@ -272,7 +273,8 @@ static int make_law(struct integrator *self, const struct part_setup *setup,
                                 .max_step = values.max_step,
                                 .setpoint = values.setpoint,
                                 .delay = delay,
-                                .predictor = self->predictor,
+                                .predictor = self->jobs.predictor,
+                                .response = self->jobs.response,
                                 .mix = values.mix,
                                 .sensor_gain = values.sensor_gain,
                                 .filter = self->filter,
@@ -290,12 +292,12 @@ static void note_design(struct integrator *self, const struct part_setup *setup)
         .gain = values->gain,
         .mult = values->mult,
         .limit = values->limit,
-        .sensor_gain = values->sensor_gain,
+        .sensor_gain = values->error_gain,
         .mix = values->mix,
         .filter = self->filter,
         .filter_array = part_array(setup, "filter")->held,
         .predictor_array = part_array(setup, "predictor")->held,
-        .predictor_order = self->predictor ? predictor_order(self->predictor) : 0,
+        .predictor_order = self->jobs.predictor ? predictor_order(self->jobs.predictor) : 0,
     };
 }
 
@@ -303,7 +305,8 @@ static int set_up(struct integrator *self, const struct part_setup *setup, struc
 {
     size_t modes = setup->input.count;
     self->settings = setup->settings;
-    if (take_predictor(self, setup, err) < 0)
+    if (control_jobs_init(&self->jobs, &self->controller.part, setup, &self->settings->devices,
+                          err) < 0)
         return -1;
     self->expanded = padded_alloc(modes);
     self->values =
@@ -355,6 +358,9 @@ static bool guess_input(const struct part_setup *setup, size_t outputs, struct s
     const struct held_array *predictor = part_array(setup, "predictor")->held;
     if (predictor)
         modes = predictor->array.shape.size[predictor->array.shape.size[2] > 1 ? 2 : 1];
+    const struct held_array *response = part_array(setup, "modal_response")->held;
+    if (response)
+        modes = response->array.shape.size[0];
     const struct held_array *filter = part_array(setup, "filter")->held;
     if (filter)
         modes = max_size(modes, filter->array.shape.size[2]);
@@ -366,13 +372,14 @@ static void describe(const struct part *part, char *text, size_t size)
 {
     const struct integrator *self = (const struct integrator *)part;
     char predictor[48] = "", filter[48] = "";
-    if (self->predictor)
+    if (self->jobs.predictor)
         snprintf(predictor, sizeof predictor, "; predictor of order %zu",
-                 predictor_order(self->predictor));
+                 predictor_order(self->jobs.predictor));
     if (self->filter)
         snprintf(filter, sizeof filter, "; filter of order %zu",
                  2 * error_filter_length(self->filter));
-    snprintf(text, size, "%zu modes; starts open%s%s%s", part->form.count, predictor, filter,
+    snprintf(text, size, "%zu modes; starts open%s%s%s%s", part->form.count,
+             self->jobs.response ? "; pseudo-open-loop control" : "", predictor, filter,
              self->auto_gain ? "; automatic gains" : "");
 }
 
@@ -411,6 +418,11 @@ static void correct(struct controller *controller, size_t first, size_t count, c
 static size_t count_limited(const struct controller *controller)
 {
     return control_saturated(law_of(controller));
+}
+
+static bool lacks_device(const struct controller *controller)
+{
+    return control_lacks_device(law_of(controller));
 }
 
 static void commit(struct controller *controller, bool saturated)
@@ -479,8 +491,8 @@ static void warm(struct part *part)
 {
     struct integrator *self = (struct integrator *)part;
     control_prepare(self->law);
-    /* A predictor is mostly shared with the last generation, and may take long. */
-    control_draft(self->law, self->expanded, !self->predictor);
+    /* A predictor's matrix is mostly that of the last generation, and may take long. */
+    control_draft(self->law, self->expanded, !self->jobs.predictor);
 }
 
 static void save(const struct part *part, float *state)
@@ -525,6 +537,7 @@ const struct controller_type integrator_controller = {
     .command = command,
     .take_command = take_command,
     .count_limited = count_limited,
+    .lacks_device = lacks_device,
     .hold = hold,
     .repeat = repeat,
     .setpoint = setpoint,

@@ -11,7 +11,7 @@ struct control_settings {
     struct per_mode gain, setpoint;
     struct per_mode leak, mult;      /* if per_mode_is_set(&mult), it stands for 1 − leak */
     struct per_mode limit, max_step; /* INFINITY: none */
-    double delay; /* frames; set whenever open_loop_output, auto_gain or predictor is */
+    double delay;                    /* frames; set whenever another setting needs it */
     struct per_mode sensor_gain;
     bool auto_gain;
     struct per_mode max_gain;
@@ -20,6 +20,8 @@ struct control_settings {
     char *open_loop_output;
     char *predictor; /* array */
     struct per_mode predictor_mix;
+    char *modal_response; /* array */
+    struct device_list devices;
     char *output;
 };
 

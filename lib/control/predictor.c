@@ -4,43 +4,31 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/elementwise.h"
-#include "kernels/cpu/multiply.h"
 
 enum { ORDER_MAX = 4096 };
 
 struct predictor {
     const struct elementwise *kernels;
-    size_t references, modes, order;
-    float *coefficients;               /* per mode: a padded vector for each lag */
-    struct cpu_matrix *newest, *older; /* across modes: lag 0, and the rest if there are any */
-    float *gathered;                   /* the input of either matrix */
-    float *older_terms, *prediction;
+    size_t modes, order;
+    /* Per mode. */
+    float *coefficients; /* a padded vector for each lag */
+    float *prediction;
+    /* Across modes. */
+    const float *filter;
+    struct multiply *newest, *older;
+    float *older_terms; /* of either kind */
 };
 
 static int take_per_mode(struct predictor *predictor, const float *filter, struct error *err)
 {
     size_t stride = padded_stride(predictor->modes);
     predictor->coefficients = padded_alloc(predictor->order * stride);
-    if (!predictor->coefficients)
+    predictor->prediction = padded_alloc(predictor->modes);
+    if (!predictor->coefficients || !predictor->prediction)
         return fail_memory(err);
     for (size_t mode = 0; mode < predictor->modes; mode++)
         for (size_t lag = 0; lag < predictor->order; lag++)
             predictor->coefficients[lag * stride + mode] = filter[mode * predictor->order + lag];
-    return 0;
-}
-
-static int take_across_modes(struct predictor *predictor, const float *filter, struct error *err)
-{
-    size_t modes = predictor->modes, columns = modes * predictor->order;
-    struct matrix_view newest = matrix_in(filter, modes, modes, columns, 1);
-    struct matrix_view older = matrix_in(filter + modes, modes, columns - modes, columns, 1);
-    predictor->gathered = padded_alloc(columns);
-    predictor->newest = cpu_matrix_pack(&newest, PRECISION_FLOAT32);
-    if (older.columns)
-        predictor->older = cpu_matrix_pack(&older, PRECISION_FLOAT32);
-    if (!predictor->gathered || !predictor->newest || (older.columns && !predictor->older))
-        return fail_memory(err);
     return 0;
 }
 
@@ -63,14 +51,14 @@ static int take_filter(struct predictor *predictor, const float *filter, struct 
         return fail_input(err, "control.predictor has an order of %zu; the most is %d",
                           predictor->order, ORDER_MAX);
     predictor->older_terms = padded_alloc(modes);
-    predictor->prediction = padded_alloc(modes);
-    if (!predictor->older_terms || !predictor->prediction)
+    if (!predictor->older_terms)
         return fail_memory(err);
-    return per_mode ? take_per_mode(predictor, filter, err)
-                    : take_across_modes(predictor, filter, err);
+    predictor->filter = per_mode ? NULL : filter;
+    return per_mode ? take_per_mode(predictor, filter, err) : 0;
 }
 
 struct predictor *predictor_create(const float *filter, struct shape shape, size_t modes,
+                                   struct multiply multiplies[PREDICTOR_MULTIPLIES],
                                    struct error *err)
 {
     struct predictor *predictor = buffer_alloc(1, sizeof *predictor);
@@ -79,31 +67,21 @@ struct predictor *predictor_create(const float *filter, struct shape shape, size
         return NULL;
     }
     predictor->kernels = elementwise_for(cpu_isa_best());
-    predictor->references = 1;
     predictor->modes = modes;
+    predictor->newest = &multiplies[PREDICTOR_NEWEST];
+    predictor->older = &multiplies[PREDICTOR_OLDER];
     if (take_filter(predictor, filter, shape, err) < 0) {
-        predictor_release(predictor);
+        predictor_free(predictor);
         return NULL;
     }
     return predictor;
 }
 
-struct predictor *predictor_share(struct predictor *predictor)
+void predictor_free(struct predictor *predictor)
 {
-    predictor->references++;
-    return predictor;
-}
-
-void predictor_release(struct predictor *predictor)
-{
-    if (!predictor || --predictor->references > 0)
+    if (!predictor)
         return;
-    if (predictor->newest)
-        cpu_matrix_free(predictor->newest);
-    if (predictor->older)
-        cpu_matrix_free(predictor->older);
     free(predictor->coefficients);
-    free(predictor->gathered);
     free(predictor->older_terms);
     free(predictor->prediction);
     free(predictor);
@@ -114,33 +92,68 @@ size_t predictor_order(const struct predictor *predictor)
     return predictor->order;
 }
 
-bool predictor_prepare(struct predictor *predictor, const struct history *past)
+struct matrix_view predictor_matrix(const struct predictor *predictor, size_t multiply)
 {
-    size_t modes = predictor->modes;
-    float *terms = predictor->older_terms;
-    memset(terms, 0, padded_stride(modes) * sizeof *terms);
-    for (size_t lag = 1; lag < predictor->order; lag++) {
-        const float *vector = history_at(past, lag - 1);
-        if (predictor->coefficients)
-            predictor->kernels->multiply_add(
-                terms, predictor->coefficients + lag * padded_stride(modes), vector, terms, modes);
-        else
-            memcpy(predictor->gathered + (lag - 1) * modes, vector, modes * sizeof *vector);
-    }
-    if (predictor->older)
-        cpu_matrix_multiply(predictor->older, predictor->gathered, terms);
-    return predictor->kernels->shift(terms, NULL, NULL, modes);
+    size_t modes = predictor->modes, columns = modes * predictor->order;
+    if (!predictor->filter)
+        return (struct matrix_view){0};
+    return multiply == PREDICTOR_NEWEST
+               ? matrix_in(predictor->filter, modes, modes, columns, 1)
+               : matrix_in(predictor->filter + modes, modes, columns - modes, columns, 1);
 }
 
-const float *predictor_run(struct predictor *predictor, const float *newest)
+static void sum_older_lags(struct predictor *predictor, const struct history *past)
 {
-    if (predictor->coefficients) {
+    size_t modes = predictor->modes, stride = padded_stride(modes);
+    float *terms = predictor->older_terms;
+    memset(terms, 0, stride * sizeof *terms);
+    for (size_t lag = 1; lag < predictor->order; lag++)
+        predictor->kernels->multiply_add(terms, predictor->coefficients + lag * stride,
+                                         history_at(past, lag - 1), terms, modes);
+}
+
+static bool multiply_older_lags(struct predictor *predictor, const struct history *past)
+{
+    struct multiply *older = predictor->older;
+    size_t modes = predictor->modes;
+    float *x = multiply_begin(older);
+    for (size_t lag = 1; lag < predictor->order; lag++)
+        predictor->kernels->copy(history_at(past, lag - 1), x + (lag - 1) * modes, NULL, modes,
+                                 split_route(older->split));
+    bool delivered = multiply_run(older, x);
+    multiply_rest(older);
+    if (delivered)
+        memcpy(predictor->older_terms, older->product, modes * sizeof(float));
+    return delivered;
+}
+
+enum verdict predictor_prepare(struct predictor *predictor, const struct history *past)
+{
+    if (!predictor->filter)
+        sum_older_lags(predictor, past);
+    else if (predictor->order > 1 && !multiply_older_lags(predictor, past))
+        return VERDICT_NO_DEVICE;
+    return predictor->kernels->shift(predictor->older_terms, NULL, NULL, predictor->modes)
+               ? VERDICT_GOOD
+               : VERDICT_NOT_FINITE;
+}
+
+void predictor_begin(struct predictor *predictor, const float *newest)
+{
+    if (predictor->filter)
+        multiply_store(predictor->newest, newest);
+    else
         predictor->kernels->multiply_add(predictor->older_terms, predictor->coefficients, newest,
                                          predictor->prediction, predictor->modes);
-    } else {
-        cpu_matrix_multiply(predictor->newest, newest, predictor->prediction);
-        predictor->kernels->shift(predictor->prediction, predictor->older_terms, NULL,
-                                  predictor->modes);
-    }
-    return predictor->prediction;
+}
+
+const float *predictor_finish(struct predictor *predictor)
+{
+    struct multiply *newest = predictor->newest;
+    if (!predictor->filter)
+        return predictor->prediction;
+    if (!multiply_run(newest, newest->x))
+        return NULL;
+    predictor->kernels->shift(newest->product, predictor->older_terms, NULL, predictor->modes);
+    return newest->product;
 }

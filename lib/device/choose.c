@@ -188,6 +188,8 @@ static bool drop_lost_bands(struct split_plan *plan)
 {
     struct option before = present_option(plan);
     plan->band_count = 0;
+    if (split_plan_is_empty(plan))
+        return false;
     for (size_t i = 0; i < before.count; i++)
         if (device_can_be_planned(before.devices[i]))
             split_plan_add(plan, before.devices[i]);
@@ -218,7 +220,7 @@ void choose_devices(struct device_set *set, struct split_plan *plans, size_t cou
     struct chooser chooser = {
         .set = set, .plans = plans, .count = count, .cores = cores, .others = others};
     for (size_t s = 0; s < count; s++)
-        for (size_t i = 0; i < plans[s].band_count; i++)
+        for (size_t i = 0; i < plans[s].band_count && !split_plan_is_empty(&plans[s]); i++)
             chooser.in_use[plans[s].bands[i].owner->place] = true;
     struct split_plan *open[SPLIT_REQUESTS_MAX];
     bool looked[SPLIT_REQUESTS_MAX];

@@ -94,7 +94,7 @@ struct loop_cores division_cores(const struct division *division, size_t loop)
 int division_start_plan(struct division *division, const struct split_request *request,
                         struct split_plan *plan, struct error *err)
 {
-    if (request->rows == 0 || request->columns == 0)
+    if (!request->optional && (request->rows == 0 || request->columns == 0))
         return fail_input(err, "%s: the matrix is empty", request->stage);
     if (request->device_count > DEVICES_MAX)
         return fail_input(err, "%s: more than %d devices", request->stage, DEVICES_MAX);
@@ -210,7 +210,9 @@ static int join_requests(struct division *division, const struct loop_demand *lo
                          struct joint *joint, struct error *err)
 {
     for (size_t i = 0; i < division->loop_count; i++) {
-        for (size_t r = 0; r < loops[i].request_count; r++, joint->count++) {
+        for (size_t r = 0; r < loops[i].request_count; r++) {
+            if (loops[i].requests[r].optional && loops[i].requests[r].columns == 0)
+                continue;
             if (joint->count == SPLIT_REQUESTS_MAX)
                 return fail_input(err,
                                   "the loops have more than the %d multiplies that one process can "
@@ -223,7 +225,7 @@ static int join_requests(struct division *division, const struct loop_demand *lo
             request->stage = joint->stages[joint->count];
             request->loop = i;
             request->loop_cores = division->loops[i].cores.cores;
-            if (division_start_plan(division, request, &joint->plans[joint->count], err) < 0)
+            if (division_start_plan(division, request, &joint->plans[joint->count++], err) < 0)
                 return -1;
         }
     }

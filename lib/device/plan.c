@@ -12,6 +12,12 @@
     for (struct band_plan * (band) = (plan)->bands; (band) < (plan)->bands + (plan)->band_count; \
          (band)++)
 
+/*
+ * A plan does not know the frame rate, but a loop's period is seldom less than several times its
+ * latency. So a multiply between frames may take this many times as long as those on a frame's way.
+ */
+#define BETWEEN_FRAMES_SLACK 4.0
+
 void split_plan_init(struct split_plan *plan, const struct split_request *request)
 {
     *plan = (struct split_plan){.request = request,
@@ -23,8 +29,17 @@ void split_plan_init(struct split_plan *plan, const struct split_request *reques
 
 void split_plan_add(struct split_plan *plan, struct device *device)
 {
-    plan->bands[plan->band_count++] = (struct band_plan){
-        .device = device->id, .owner = device, .speed = device->bytes_per_second};
+    /* A recording notes the storages of the first plan alone, so later ones must have no choice. */
+    plan->bands[plan->band_count++] =
+        (struct band_plan){.device = device->id,
+                           .owner = device,
+                           .speed = device->bytes_per_second,
+                           .storage = plan->request->optional ? STORAGE_ROWS : STORAGE_ANY};
+}
+
+bool split_plan_is_empty(const struct split_plan *plan)
+{
+    return plan->max_columns == 0;
 }
 
 size_t split_plan_bands_on(const struct split_plan *plan, const struct device *device)
@@ -45,12 +60,13 @@ size_t split_plan_band_threads(const struct split_plan *plan)
 
 bool split_plans_match(const struct split_plan *a, const struct split_plan *b)
 {
-    bool same = a->band_count == b->band_count;
+    bool same = a->band_count == b->band_count && a->max_columns == b->max_columns;
     for (size_t i = 0; same && i < a->band_count; i++) {
         const struct band_plan *one = &a->bands[i], *other = &b->bands[i];
-        same = one->owner == other->owner && one->rows == other->rows &&
-               one->how.sharing == other->how.sharing &&
-               one->multiprocessors == other->multiprocessors;
+        same =
+            one->owner == other->owner && one->rows == other->rows &&
+            one->how.sharing == other->how.sharing &&
+            (one->how.sharing != SHARING_DIVIDED || one->multiprocessors == other->multiprocessors);
     }
     return same;
 }
@@ -131,11 +147,16 @@ static int set_engine(struct split_plan *plans, size_t count, const struct devic
     if (device->ops->choose_engine(device, users, user_count, &engine, err) < 0)
         return -1;
     EACH_PLAN (plan) {
+        const struct split_request *request = plan->request;
         EACH_BAND (band, plan) {
-            if (band->owner == device) {
-                band->how = engine;
-                band->engine = engine.name;
-            }
+            if (band->owner != device)
+                continue;
+            if (request->optional && request->device_count == 0 &&
+                engine.sharing == SHARING_IN_TURN)
+                return fail_input(err, "it runs cublas, which %s uses only on a card that is named",
+                                  request->stage);
+            band->how = engine;
+            band->engine = engine.name;
         }
     }
     return 0;
@@ -153,24 +174,43 @@ static size_t multiprocessors_left(const struct device *device, const struct cla
 }
 
 /*
- * Sets each band's share of its device from the bytes of all bands. A multiply's bands run side by
- * side, so their shares go by bytes. Multiplies run one after the other, and the sum of their times
- * is least when their shares go by the square root of their bytes.
+ * A multiply's weight on a card, from its bytes there. Multiplies run one after the other, and the
+ * sum of their times is least when their shares go by the square root of their bytes. A multiply
+ * between frames gets only what it needs, beside those whose weights add up to `urgent`.
  */
+static double weight_on_card(const struct split_plan *plan, double bytes, double urgent)
+{
+    return plan->request->between_frames && urgent > 0
+               ? fmin(sqrt(bytes), bytes / (BETWEEN_FRAMES_SLACK * urgent))
+               : sqrt(bytes);
+}
+
+/* A multiply's bands run side by side, so their shares of its weight go by bytes. */
+static void weigh_bands(struct split_plan *plan, const double *urgent, double *totals)
+{
+    double bytes[DEVICE_SET_SIZE] = {0};
+    EACH_BAND (band, plan)
+        bytes[band->owner->place] += (double)band->bytes;
+    EACH_BAND (band, plan) {
+        size_t place = band->owner->place;
+        double here = fmax(bytes[place], 1);
+        band->share = band->how.sharing == SHARING_NONE ? 1 : (double)band->bytes / here;
+        if (band->how.sharing == SHARING_DIVIDED)
+            totals[place] += band->share *= weight_on_card(plan, here, urgent[place]);
+    }
+}
+
+/* Sets each band's share of its device from the bytes of all bands. */
 static void share_devices(struct split_plan *plans, size_t count, const struct claim *others)
 {
-    double totals[DEVICE_SET_SIZE] = {0};
-    EACH_PLAN (plan) {
-        double bytes[DEVICE_SET_SIZE] = {0};
-        EACH_BAND (band, plan)
-            bytes[band->owner->place] += (double)band->bytes;
-        EACH_BAND (band, plan) {
-            double here = fmax(bytes[band->owner->place], 1);
-            band->share = band->how.sharing == SHARING_NONE ? 1 : (double)band->bytes / here;
-            if (band->how.sharing == SHARING_DIVIDED)
-                totals[band->owner->place] += band->share *= sqrt(here);
-        }
-    }
+    double urgent[DEVICE_SET_SIZE] = {0}, totals[DEVICE_SET_SIZE];
+    EACH_PLAN (plan)
+        if (!plan->request->between_frames)
+            weigh_bands(plan, urgent, urgent);
+    memcpy(totals, urgent, sizeof totals);
+    EACH_PLAN (plan)
+        if (plan->request->between_frames)
+            weigh_bands(plan, urgent, totals);
     EACH_PLAN (plan)
         EACH_BAND (band, plan)
             if (band->how.sharing == SHARING_DIVIDED && band->bytes > 0)
@@ -230,18 +270,21 @@ static void divide_rows(struct split_plan *plan)
     }
 }
 
+/* `cached` is, for each band, the bytes that would gain from the card's cache. */
 static void divide_multiprocessors(const struct device *device, const struct claim *others,
-                                   struct band_plan **bands, size_t count, size_t bytes)
+                                   struct band_plan **bands, const double *cached, size_t count)
 {
-    double weights[DEVICES_MAX];
+    double weights[DEVICES_MAX], all_cached = 0;
     size_t shares[DEVICES_MAX];
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         weights[i] = bands[i]->share;
+        all_cached += cached[i];
+    }
     apportion(multiprocessors_left(device, others), weights, count, shares);
     for (size_t i = 0; i < count; i++) {
         bands[i]->multiprocessors = (int)shares[i];
-        bands[i]->cache_share = fmax(1 - others[device->place].cache_share, 0) *
-                                (double)bands[i]->bytes / (double)bytes;
+        bands[i]->cache_share =
+            fmax(1 - others[device->place].cache_share, 0) * cached[i] / fmax(all_cached, 1);
     }
 }
 
@@ -251,6 +294,7 @@ static double fit_device(struct split_plan *plans, size_t count, const struct de
 {
     const struct claim *taken = &others[device->place];
     struct band_plan *bands[DEVICES_MAX];
+    double cached[DEVICES_MAX];
     size_t band_count = 0, bytes = 0, room = device->memory_bytes;
     size_t most = min_size(what_is_left(min_size(device->bands_max, DEVICES_MAX), taken->bands),
                            multiprocessors_left(device, others));
@@ -272,12 +316,13 @@ static double fit_device(struct split_plan *plans, size_t count, const struct de
             /* A named card may be held by the very daemon that these settings are to replace. */
             if (plan->request->device_count == 0)
                 room = device->memory_bytes - device->others_bytes;
+            cached[band_count] = plan->request->between_frames ? 0 : (double)band->bytes;
             bands[band_count++] = band;
             bytes += band->bytes;
         }
     }
     room = what_is_left(room, taken->bytes);
-    divide_multiprocessors(device, others, bands, band_count, bytes);
+    divide_multiprocessors(device, others, bands, cached, band_count);
     if (bytes <= room)
         return 0;
     fail_input(err,
@@ -291,15 +336,19 @@ double split_plan_us(const struct split_plan *plan)
 {
     double slowest = 0;
     size_t busy = 1 + split_plan_band_threads(plan);
+    bool between = plan->request->between_frames;
     for (const struct band_plan *band = plan->bands; band < plan->bands + plan->band_count;
          band++) {
         const struct device_ops *ops = band->owner->ops;
         size_t bytes = ops->matrix_bytes(band->rows, plan->columns, plan->precision);
+        /* A small share between frames is by design, and must not count against the card. */
+        double share = between && band->how.sharing == SHARING_DIVIDED
+                           ? 1 / (double)split_plan_bands_on(plan, band->owner)
+                           : band->share;
         if (band->rows > 0)
-            slowest =
-                fmax(slowest, ops->estimate_us(band->owner, &band->how, bytes, band->share, busy));
+            slowest = fmax(slowest, ops->estimate_us(band->owner, &band->how, bytes, share, busy));
     }
-    return slowest;
+    return between ? slowest / BETWEEN_FRAMES_SLACK : slowest;
 }
 
 struct plan_cost plan_divide(struct split_plan *plans, size_t count, const struct claim *others,

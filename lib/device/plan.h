@@ -28,7 +28,7 @@ struct split_plan {
     const struct split_request *request; /* lasts as long as the pool */
     size_t rows, columns, max_columns;
     enum precision precision;
-    size_t band_count; /* 0 while its devices are still to be chosen */
+    size_t band_count; /* 0 if it is empty, or while its devices are still to be chosen */
     struct band_plan bands[DEVICES_MAX];
     char choice[PLAN_NOTES_SIZE]; /* for the log: what we chose and why; or empty */
 };
@@ -36,10 +36,11 @@ struct split_plan {
 /* A plan with no devices yet. */
 void split_plan_init(struct split_plan *plan, const struct split_request *request);
 void split_plan_add(struct split_plan *plan, struct device *device);
+bool split_plan_is_empty(const struct split_plan *plan);
 size_t split_plan_bands_on(const struct split_plan *plan, const struct device *device);
 /* The threads that the plan needs beside the lead (split.h). */
 size_t split_plan_band_threads(const struct split_plan *plan);
-/* The estimated time of a plan that plan_divide has filled in. */
+/* The estimated time of a plan that plan_divide has filled in. Time between frames counts less. */
 double split_plan_us(const struct split_plan *plan);
 /* Adds a clause to a text such as plan->choice. */
 void plan_note(char notes[PLAN_NOTES_SIZE], const char *format, ...) PRINTF_LIKE(2);

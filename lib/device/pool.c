@@ -168,11 +168,11 @@ void device_pool_fix_storages(struct device_pool *pool, const char *text)
 {
     size_t count = 0;
     for (size_t s = 0; s < pool->count; s++)
-        count += pool->plans[s].band_count;
+        count += pool->requests[s].optional ? 0 : pool->plans[s].band_count;
     if (strlen(text) != count)
         return;
     for (struct split_plan *plan = pool->plans; plan < pool->plans + pool->count; plan++)
-        for (size_t i = 0; i < plan->band_count; i++, text++)
+        for (size_t i = 0; i < plan->band_count && !plan->request->optional; i++, text++)
             if (*text == STORAGE_ROWS || *text == STORAGE_COLUMNS)
                 plan->bands[i].storage = (enum storage)text[0];
 }
@@ -182,6 +182,8 @@ static void note_storages(struct device_pool *pool)
     size_t length = 0;
     bool chosen = false;
     for (size_t s = 0; s < pool->count; s++) {
+        if (pool->requests[s].optional)
+            continue;
         struct band_status bands[DEVICES_MAX];
         for (size_t i = 0, count = split_status(device_pool_split(pool, s), bands); i < count;
              i++) {
@@ -280,6 +282,7 @@ struct attempt {
     struct split_plan *plans;
     struct bands *bands[POOL_SPLITS_MAX]; /* those that are kept, and then the new ones too */
     struct crew_threads *crew;
+    const struct split_request *sizes; /* as for device_pool_resize, or NULL */
     bool recovery; /* only then is a sound device lost if new bands fail on it */
     bool pause;    /* bands that are not kept close first, and their multiplies fail meanwhile */
     struct error *warning;
@@ -292,7 +295,7 @@ static int prepare(struct device_pool *pool, struct attempt *attempt, struct err
 {
     for (size_t s = 0; s < pool->count; s++) {
         struct bands **bands = &attempt->bands[s];
-        if (*bands)
+        if (*bands || split_plan_is_empty(&attempt->plans[s]))
             continue;
         struct bands_setup setup = {threads_for(pool, attempt->plans, s), &pool->pinned,
                                     .tentative = !attempt->recovery};
@@ -342,7 +345,8 @@ static int take_up(struct device_pool *pool, struct attempt *attempt, struct err
         return -1;
     int result = prepare(pool, attempt, err);
     /* A sound card that refused the new bands may yet take them once the old ones are closed. */
-    if (result < 0 && !attempt->pause && !has_lost_a_device(pool, attempt->plans))
+    if (result < 0 && attempt->trial_count > 0 && !attempt->pause &&
+        !has_lost_a_device(pool, attempt->plans))
         pool->return_needs_pause = true;
     if (result == 0) {
         /* The trial ends first, since a frame does not run on a device that shows a failure. */
@@ -355,20 +359,45 @@ static int take_up(struct device_pool *pool, struct attempt *attempt, struct err
     return result;
 }
 
+static bool needs_resizing(const struct split_plan *plan, const struct split_request *size)
+{
+    return plan->request->optional && plan->max_columns != size->columns;
+}
+
+/* A multiply of another size starts again from the devices that its settings name. */
+static void resize_plans(const struct device_pool *pool, struct attempt *attempt)
+{
+    for (size_t s = 0; s < pool->count; s++) {
+        struct split_plan *plan = &attempt->plans[s];
+        if (!needs_resizing(plan, &attempt->sizes[s]))
+            continue;
+        split_plan_init(plan, &pool->requests[s]);
+        plan->rows = attempt->sizes[s].rows;
+        plan->columns = plan->max_columns = attempt->sizes[s].columns;
+        EACH_NAMED (device, s)
+            split_plan_add(plan, *device);
+    }
+}
+
 static int plan_again(struct device_pool *pool, struct attempt *attempt, bool may_pause,
                       struct error *err)
 {
+    bool returns = !attempt->recovery && !attempt->sizes;
     memcpy(attempt->plans, pool->plans, pool->count * sizeof *pool->plans);
-    if (!attempt->recovery)
+    if (attempt->sizes)
+        resize_plans(pool, attempt);
+    if (returns)
         begin_trial(pool, attempt);
     if (place(pool, attempt->plans, err) < 0)
         return -1;
-    bool crowded = !choose_kept(pool, attempt->plans, attempt->bands) ||
-                   (pool->return_needs_pause && !attempt->recovery);
-    pool->return_needs_pause = crowded && !attempt->recovery && !may_pause;
-    if (pool->return_needs_pause)
-        return fail_runtime(err, "a card has no room for new bands beside those that run, so the "
-                                 "worker waits until the loop is open");
+    bool crowded =
+        !choose_kept(pool, attempt->plans, attempt->bands) || (returns && pool->return_needs_pause);
+    bool waits = crowded && !attempt->recovery && !may_pause;
+    pool->return_needs_pause = returns && waits;
+    if (waits)
+        return fail_runtime(err, "a card has no room for new bands beside those that run%s",
+                            returns ? ", so the worker waits until the loop is open"
+                                    : "; open the loop first");
     /* A card's memory is freed only when no resident kernel runs, so no band can be kept. */
     if (crowded)
         memset(attempt->bands, 0, sizeof attempt->bands);
@@ -376,14 +405,13 @@ static int plan_again(struct device_pool *pool, struct attempt *attempt, bool ma
     return 0;
 }
 
-int device_pool_change(struct device_pool *pool, bool may_pause, struct error *err)
+static int change(struct device_pool *pool, const struct split_request *sizes, bool may_pause,
+                  struct error *err)
 {
-    if (!device_pool_wants_change(pool, may_pause))
-        return 0;
     struct split_plan *plans = calloc(pool->count + 1, sizeof *plans);
     if (!plans)
         return fail_memory(err);
-    struct attempt attempt = {plans, .recovery = device_pool_needs_recovery(pool)};
+    struct attempt attempt = {plans, .sizes = sizes, .recovery = device_pool_needs_recovery(pool)};
     int result;
     /* Each further turn follows the loss of a further device, so this ends. */
     do
@@ -392,6 +420,20 @@ int device_pool_change(struct device_pool *pool, bool may_pause, struct error *e
     end_trial(&attempt, false);
     free(plans);
     return result;
+}
+
+int device_pool_change(struct device_pool *pool, bool may_pause, struct error *err)
+{
+    return device_pool_wants_change(pool, may_pause) ? change(pool, NULL, may_pause, err) : 0;
+}
+
+int device_pool_resize(struct device_pool *pool, const struct split_request *sizes, bool may_pause,
+                       struct error *err)
+{
+    for (size_t s = 0; s < pool->count; s++)
+        if (needs_resizing(&pool->plans[s], &sizes[s]))
+            return change(pool, sizes, may_pause, err);
+    return 0;
 }
 
 bool device_pool_needs_recovery(const struct device_pool *pool)
@@ -425,7 +467,7 @@ int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
             cpus[i] = realtime->cpus[i];
         pool->realtime = (struct realtime){realtime->priority, cpus, realtime->cpu_count};
     }
-    pool->group = split_group_create(pool->plans, pool->count, err);
+    pool->group = split_group_create(pool->count, err);
     struct attempt attempt = {pool->plans, .pause = true, .warning = warning};
     if (!pool->group || take_up(pool, &attempt, err) < 0)
         return -1;
@@ -433,7 +475,8 @@ int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
     /* An earlier pool of this loop may have lost a device that the settings name. */
     for (size_t s = 0; s < pool->count; s++)
         EACH_NAMED (device, s)
-            if (split_plan_bands_on(&pool->plans[s], *device) == 0)
+            if (!split_plan_is_empty(&pool->plans[s]) &&
+                split_plan_bands_on(&pool->plans[s], *device) == 0)
                 split_show_lost(device_pool_split(pool, s), *device);
     return 0;
 }

@@ -30,7 +30,7 @@ struct device_pool *device_pool_plan_alone(const struct loop_demand *demand, str
  */
 struct device_pool *device_pool_plan(const struct split_request *requests, size_t count,
                                      size_t cores, struct error *err);
-/* The plan for request `index`, until device_pool_change or device_pool_close. */
+/* The plan for request `index`, until the plan changes or the pool is closed. */
 const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index);
 /* The threads of that plan, with the lead: all of them, and those that share one sensor's work. */
 size_t device_pool_threads(const struct device_pool *pool);
@@ -38,7 +38,7 @@ size_t device_pool_sensor_threads(const struct device_pool *pool, size_t sensor)
 
 /*
  * Any thread. An enum storage for each band as it was opened, split after split, as a text; empty
- * if none had a choice.
+ * if none had a choice. Optional multiplies are left out.
  */
 void device_pool_storages(const struct device_pool *pool, char text[STORAGES_SIZE]);
 /* Before opening: makes the bands choose as those in `text` did, if there are as many. */
@@ -82,5 +82,12 @@ bool device_pool_wants_change(const struct device_pool *pool, bool may_pause);
  * Must not run at the same time as split_load or split_unload. May be called again after a failure.
  */
 int device_pool_change(struct device_pool *pool, bool may_pause, struct error *err);
+/*
+ * The same change of plan, to give each optional multiply the rows and columns of its entry in
+ * `sizes`. The matrices that are loaded must fit them. Does nothing if the sizes are those in
+ * force.
+ */
+int device_pool_resize(struct device_pool *pool, const struct split_request *sizes, bool may_pause,
+                       struct error *err);
 
 #endif

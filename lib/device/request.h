@@ -18,6 +18,12 @@ struct split_request {
     size_t device_count;  /* 0: choose */
     const char *key_file; /* for devices on other hosts, or NULL */
     bool lends_threads;   /* its CPU threads are free while the sensors work */
+    bool between_frames;  /* no command waits for it */
+    /*
+     * A running loop may give it another size, or leave it empty with no rows and no columns. It is
+     * put on cuBLAS only where the settings name the card, since cuBLAS rounds in its own way.
+     */
+    bool optional;
     /* Where several loops are planned together: the multiply's loop, and that loop's cores. */
     size_t loop, loop_cores;
 };

@@ -16,6 +16,7 @@ struct split_matrix {
     bool loaded;
     int slot;
     struct matrix_view view;
+    float *idle_x; /* takes the x of a frame that cannot run */
 };
 
 /* A line of the status. The line stays when a later plan takes the band away. */
@@ -50,7 +51,6 @@ struct split {
     struct bands *bands; /* those of the frame under way, or NULL */
     const struct split_matrix *current;
     unsigned used_serial; /* of the bands that have `current` in use, or 0 */
-    float *idle_x;        /* takes the x of a frame that cannot run */
 
     struct split_matrix matrices[BAND_SLOTS];
 
@@ -58,6 +58,7 @@ struct split {
     struct entry entries[DEVICES_MAX];
     size_t entry_count;
     const struct bands *shown; /* the bands in force, or NULL */
+    bool empty;                /* its plan needs none */
 };
 
 struct split_group {
@@ -74,25 +75,25 @@ struct split_group {
 
 /* The pool. */
 
-struct split_group *split_group_create(const struct split_plan *plans, size_t count,
-                                       struct error *err)
+struct split_group *split_group_create(size_t count, struct error *err)
 {
     struct split_group *group = buffer_alloc(1, sizeof *group + count * sizeof *group->splits);
-    bool whole = group != NULL;
-    for (size_t s = 0; whole && s < count; s++) {
-        struct split *split = &group->splits[group->count++];
-        split->group = group;
-        split->rows = plans[s].rows;
-        split->max_columns = plans[s].max_columns;
-        split->idle_x = pages_alloc(split->max_columns * sizeof(float));
-        pthread_mutex_init(&split->status_lock, NULL);
-        whole = split->idle_x != NULL;
+    if (!group) {
+        fail_memory(err);
+        return NULL;
     }
-    if (whole)
-        return group;
-    split_group_free(group);
-    fail_memory(err);
-    return NULL;
+    for (group->count = 0; group->count < count; group->count++) {
+        group->splits[group->count].group = group;
+        pthread_mutex_init(&group->splits[group->count].status_lock, NULL);
+    }
+    return group;
+}
+
+static void forget_matrix(struct split_matrix *matrix)
+{
+    if (matrix->loaded)
+        pages_free(matrix->idle_x, matrix->view.columns * sizeof(float));
+    matrix->loaded = false;
 }
 
 void split_group_free(struct split_group *group)
@@ -100,7 +101,8 @@ void split_group_free(struct split_group *group)
     for (size_t s = 0; group && s < group->count; s++) {
         struct split *split = &group->splits[s];
         pthread_mutex_destroy(&split->status_lock);
-        pages_free(split->idle_x, split->max_columns * sizeof(float));
+        for (int slot = 0; slot < BAND_SLOTS; slot++)
+            forget_matrix(&split->matrices[slot]);
     }
     free(group);
 }
@@ -118,7 +120,7 @@ struct bands *split_bands(const struct split *split)
 bool split_is_sound(struct split *split)
 {
     pthread_mutex_lock(&split->status_lock);
-    bool sound = split->shown && bands_are_sound(split->shown);
+    bool sound = split->shown ? bands_are_sound(split->shown) : split->empty;
     for (size_t i = 0; i < split->entry_count; i++)
         sound &= !split->entries[i].planned || !device_failure(split->entries[i].device);
     pthread_mutex_unlock(&split->status_lock);
@@ -149,6 +151,9 @@ void split_show_lost(struct split *split, const struct device *device)
 static void show(struct split *split, const struct split_plan *plan, const struct bands *bands)
 {
     pthread_mutex_lock(&split->status_lock);
+    split->empty = split_plan_is_empty(plan);
+    if (split->empty)
+        split->entry_count = 0;
     for (size_t i = 0; i < split->entry_count; i++) {
         split->entries[i].planned = false;
         split->entries[i].rows = 0;
@@ -203,6 +208,8 @@ int split_group_switch(struct split_group *group, const struct split_plan *plans
     for (size_t s = 0; s < group->count; s++) {
         if (bands[s])
             atomic_store(&group->splits[s].route, bands_route(bands[s]));
+        group->splits[s].rows = plans[s].rows;
+        group->splits[s].max_columns = plans[s].max_columns;
         show(&group->splits[s], &plans[s], bands[s]);
     }
     return 0;
@@ -233,7 +240,12 @@ struct split_matrix *split_load(struct split *split, const struct matrix_view *v
         fail_runtime(err, "the last matrix has not been taken up yet");
         return NULL;
     }
-    *matrix = (struct split_matrix){split, true, slot, *view};
+    float *idle_x = pages_alloc(view->columns * sizeof(float));
+    if (!idle_x) {
+        fail_memory(err);
+        return NULL;
+    }
+    *matrix = (struct split_matrix){split, true, slot, *view, idle_x};
     struct bands *bands = sound_bands(split);
     if (bands && bands_load(bands, slot, view, err) < 0) {
         split_unload(matrix);
@@ -249,7 +261,7 @@ void split_unload(struct split_matrix *matrix)
     struct bands *bands = sound_bands(matrix->split);
     if (bands)
         bands_unload(bands, matrix->slot);
-    matrix->loaded = false;
+    forget_matrix(matrix);
 }
 
 /* Lead thread. */
@@ -309,7 +321,7 @@ void split_use(struct split *split, struct split_matrix *matrix)
 float *split_begin(struct split *split)
 {
     split->bands = take_bands(split);
-    return split->bands ? bands_begin(split->bands) : split->idle_x;
+    return split->bands ? bands_begin(split->bands) : split->current->idle_x;
 }
 
 enum route split_route(const struct split *split)

@@ -32,7 +32,10 @@ void split_unload(struct split_matrix *matrix);
 
 /* Lead thread. None of these allocates, logs or locks. */
 
-/* Switches all devices to `matrix`. Call it just after split_rest: a card takes time to refill. */
+/*
+ * Switches all devices to `matrix`. Call it just after split_rest: a card takes time to refill.
+ * With NULL, as before the first call, no frame may begin.
+ */
 void split_use(struct split *split, struct split_matrix *matrix);
 
 /*

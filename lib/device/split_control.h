@@ -8,9 +8,8 @@ struct split;
 /* The splits that one lead runs. They change their bands together. */
 struct split_group;
 
-/* Makes a split for each plan, with no bands yet. */
-struct split_group *split_group_create(const struct split_plan *plans, size_t count,
-                                       struct error *err);
+/* Makes splits that have no plans and no bands yet. */
+struct split_group *split_group_create(size_t count, struct error *err);
 /* Once the lead has stopped. Does not close the bands. Takes NULL. */
 void split_group_free(struct split_group *group);
 struct split *split_group_member(struct split_group *group, size_t index);
@@ -27,7 +26,8 @@ int split_group_switch(struct split_group *group, const struct split_plan *plans
 
 /* The bands in force, or NULL. */
 struct bands *split_bands(const struct split *split);
-/* Any thread but the lead. Whether the split has sound bands, and its plan no lost device. */
+/* Any thread but the lead. Whether the split has the sound bands that it needs, and no lost device.
+ */
 bool split_is_sound(struct split *split);
 /* Loads into new bands the matrices that split_load was given. */
 int split_load_into(const struct split *split, struct bands *bands, struct error *err);

@@ -58,18 +58,11 @@ static void *duplicate(const void *data, size_t bytes)
     return copy ? memcpy(copy, data, bytes) : NULL;
 }
 
-struct weights *weights_create(const struct weights_setup *setup, struct weights *previous,
-                               struct error *err)
+static struct weights *share_or_make(struct held_array *array, struct reading reading,
+                                     struct matrix_view view, struct weights *previous,
+                                     struct error *err)
 {
-    struct reading reading;
-    if (find_reading(setup, &reading, err) < 0)
-        return NULL;
-    struct matrix_view view = layout_view(&reading, setup->array->array.f32);
-    view.column_map = view.columns == setup->inputs ? setup->kept : NULL;
-    view.arrival = setup->arrival;
-    if (view.column_map)
-        view.columns = setup->kept_count;
-    if (is_same(previous, setup->array, &reading, &view)) {
+    if (is_same(previous, array, &reading, &view)) {
         previous->references++;
         return previous;
     }
@@ -87,12 +80,34 @@ struct weights *weights_create(const struct weights_setup *setup, struct weights
     view.column_map = map;
     view.arrival = arrival;
     *weights = (struct weights){.references = 1,
-                                .array = held_array_share(setup->array),
+                                .array = held_array_share(array),
                                 .reading = reading,
                                 .view = view,
                                 .column_map = map,
                                 .arrival = arrival};
     return weights;
+}
+
+struct weights *weights_create(const struct weights_setup *setup, struct weights *previous,
+                               struct error *err)
+{
+    struct reading reading;
+    if (find_reading(setup, &reading, err) < 0)
+        return NULL;
+    struct matrix_view view = layout_view(&reading, setup->array->array.f32);
+    view.column_map = view.columns == setup->inputs ? setup->kept : NULL;
+    view.arrival = setup->arrival;
+    if (view.column_map)
+        view.columns = setup->kept_count;
+    return share_or_make(setup->array, reading, view, previous, err);
+}
+
+struct weights *weights_create_from(struct held_array *array, const struct matrix_view *view,
+                                    struct weights *previous, struct error *err)
+{
+    struct reading reading = {LAYOUT_SLICE_PER_OUTPUT, shape_2d(view->columns, 1),
+                              shape_2d(view->rows, 1)};
+    return share_or_make(array, reading, *view, previous, err);
 }
 
 void weights_release(struct weights *weights)

@@ -36,6 +36,9 @@ struct weights {
 /* Returns another reference to `previous`, which may be NULL, if that is the same matrix. */
 struct weights *weights_create(const struct weights_setup *setup, struct weights *previous,
                                struct error *err);
+/* The same for a matrix that the caller has cut from `array`, with no column map and no arrival. */
+struct weights *weights_create_from(struct held_array *array, const struct matrix_view *view,
+                                    struct weights *previous, struct error *err);
 /* The last reference unloads it from the devices. */
 void weights_release(struct weights *weights);
 

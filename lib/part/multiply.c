@@ -57,6 +57,27 @@ int multiply_init(struct multiply *multiply, struct part *part, const struct par
     return multiply->product && (multiply->offset || !offset) ? 0 : fail_memory(err);
 }
 
+int multiply_init_optional(struct job job, struct part *part, const struct part_setup *setup,
+                           const struct multiply_settings *settings, struct held_array *array,
+                           const struct matrix_view *view, struct error *err)
+{
+    struct multiply *multiply = job.multiply;
+    struct weights *previous =
+        setup->previous ? setup->previous->jobs[part->job_count].multiply->weights : NULL;
+    *multiply = (struct multiply){.settings = settings,
+                                  .kernels = elementwise_for(cpu_isa_best()),
+                                  .optional = true,
+                                  .max_columns = view->columns};
+    part_add_job(part, job);
+    if (view->columns == 0)
+        return 0;
+    multiply->weights = weights_create_from(array, view, previous, err);
+    if (!multiply->weights)
+        return -1;
+    multiply->product = padded_alloc(view->rows);
+    return multiply->product ? 0 : fail_memory(err);
+}
+
 void multiply_release(struct multiply *multiply)
 {
     weights_release(multiply->weights);

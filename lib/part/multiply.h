@@ -22,7 +22,8 @@ extern const char *const layout_words[], *const precision_words[], *const engine
 struct multiply {
     const struct multiply_settings *settings;
     const struct elementwise *kernels;
-    struct weights *weights;
+    struct weights *weights; /* NULL while an optional multiply is empty */
+    bool optional;
     struct shape input;
     size_t max_columns;
     float *offset;       /* padded; NULL if the settings name none */
@@ -42,6 +43,13 @@ struct multiply {
  */
 int multiply_init(struct multiply *multiply, struct part *part, const struct part_setup *setup,
                   const char *matrix, enum layout preferred, struct error *err);
+/*
+ * Adds `job`, for a multiply that a live change may bring, take away or give other columns. `view`
+ * is a part of `array`, and the multiply is empty if `view` has no columns. `settings` must last.
+ */
+int multiply_init_optional(struct job job, struct part *part, const struct part_setup *setup,
+                           const struct multiply_settings *settings, struct held_array *array,
+                           const struct matrix_view *view, struct error *err);
 void multiply_release(struct multiply *multiply);
 /* For a part's guess_input. */
 struct shape multiply_guess_input(const struct part_setup *setup, const char *matrix,

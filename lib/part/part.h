@@ -115,6 +115,7 @@ struct job {
     const char *name; /* for messages and the status */
     struct multiply *multiply;
     const struct part *part; /* set by part_add_job */
+    bool between_frames;     /* the part runs it while no command waits */
 };
 
 /* A piece of state that a part has had only since release 0.3.0. */

@@ -11,10 +11,11 @@ size_t jobs_requests(const struct generation *generation,
 {
     EACH_JOB (job, generation) {
         const struct multiply *multiply = job->multiply;
+        const struct weights *weights = multiply->weights;
         requests[job - generation->jobs] = (struct split_request){
             .stage = job->name,
-            .rows = multiply->weights->view.rows,
-            .columns = multiply->weights->view.columns,
+            .rows = weights ? weights->view.rows : 0,
+            .columns = weights ? weights->view.columns : 0,
             .max_columns = multiply->max_columns,
             .precision = multiply->settings->precision,
             .engine = multiply->settings->engine,
@@ -22,6 +23,8 @@ size_t jobs_requests(const struct generation *generation,
             .device_count = multiply->settings->devices.count,
             .key_file = generation->settings->remote.key_file,
             .lends_threads = job->part->group->kind->role != ROLE_CONTROLLER,
+            .between_frames = job->between_frames,
+            .optional = multiply->optional,
         };
     }
     return generation->job_count;
@@ -61,12 +64,48 @@ struct device_pool *jobs_plan(const struct generation *generation, struct error 
     return device_pool_plan_alone(&demand, err);
 }
 
+int jobs_make_room(const struct generation *next, struct device_pool *pool, bool may_pause,
+                   struct error *err)
+{
+    struct split_request sizes[POOL_SPLITS_MAX];
+    const char *grown = NULL;
+    for (size_t i = 0, count = jobs_requests(next, sizes); i < count; i++) {
+        const struct split_plan *plan = device_pool_plan_of(pool, i);
+        if (sizes[i].optional && sizes[i].columns > plan->max_columns) {
+            grown = grown ? grown : sizes[i].stage;
+        } else {
+            sizes[i].rows = plan->rows;
+            sizes[i].columns = plan->max_columns;
+        }
+    }
+    return grown && device_pool_resize(pool, sizes, may_pause, err) < 0
+               ? fail_prefix(err, "%s", grown)
+               : 0;
+}
+
+int jobs_give_back_room(const struct generation *generation, struct device_pool *pool,
+                        bool may_pause, struct error *err)
+{
+    struct split_request sizes[POOL_SPLITS_MAX];
+    jobs_requests(generation, sizes);
+    return device_pool_resize(pool, sizes, may_pause, err);
+}
+
+bool jobs_differ_in_size(const struct generation *a, const struct generation *b)
+{
+    for (size_t i = 0; i < a->job_count; i++)
+        if (a->jobs[i].multiply->optional &&
+            a->jobs[i].multiply->max_columns != b->jobs[i].multiply->max_columns)
+            return true;
+    return false;
+}
+
 int jobs_load(const struct generation *generation, struct device_pool *pool, struct error *err)
 {
     EACH_JOB (job, generation) {
         struct multiply *multiply = job->multiply;
         multiply->split = device_pool_split(pool, (size_t)(job - generation->jobs));
-        if (weights_load(multiply->weights, multiply->split, err) < 0)
+        if (multiply->weights && weights_load(multiply->weights, multiply->split, err) < 0)
             return fail_prefix(err, "%s", job->name);
     }
     for (size_t i = 0; i < generation->sensor_count; i++) {
@@ -81,13 +120,16 @@ int jobs_load(const struct generation *generation, struct device_pool *pool, str
 void jobs_forget_devices(const struct generation *generation)
 {
     EACH_JOB (job, generation)
-        weights_forget_devices(job->multiply->weights);
+        if (job->multiply->weights)
+            weights_forget_devices(job->multiply->weights);
 }
 
 void jobs_warm_up(const struct generation *generation)
 {
     EACH_JOB (job, generation) {
         struct multiply *multiply = job->multiply;
+        if (!multiply->weights)
+            continue;
         split_use(multiply->split, multiply->weights->loaded);
         /* A matrix that takes long gains nothing from a second turn. */
         int64_t enough = clock_now_ns() + 100 * NS_PER_MS;
@@ -105,14 +147,15 @@ void jobs_switch(const struct generation *next, const struct generation *old)
     for (size_t i = 0; i < next->job_count; i++) {
         const struct multiply *multiply = next->jobs[i].multiply;
         if (multiply->weights != old->jobs[i].multiply->weights)
-            split_use(multiply->split, multiply->weights->loaded);
+            split_use(multiply->split, multiply->weights ? multiply->weights->loaded : NULL);
     }
 }
 
 void jobs_wake(const struct generation *generation, size_t first, size_t end)
 {
     EACH_JOB (job, generation)
-        if (job->part->place >= first && job->part->place < end && !job->part->skips)
+        if (job->part->place >= first && job->part->place < end && !job->part->skips &&
+            job->multiply->weights && !job->between_frames)
             multiply_begin(job->multiply);
 }
 

@@ -84,11 +84,13 @@ void pipeline_free(struct pipeline *pipeline)
     free(pipeline);
 }
 
-int pipeline_prepare(struct pipeline *pipeline, struct generation *next, struct error *err)
+int pipeline_prepare(struct pipeline *pipeline, struct generation *next, bool may_pause,
+                     struct error *err)
 {
-    return succession_check(pipeline->generation, next, err) < 0
-               ? -1
-               : jobs_load(next, pipeline->pool, err);
+    if (succession_check(pipeline->generation, next, err) < 0 ||
+        jobs_make_room(next, pipeline->pool, may_pause, err) < 0)
+        return -1;
+    return jobs_load(next, pipeline->pool, err);
 }
 
 bool pipeline_needs_open_loop(const struct pipeline *pipeline, const struct generation *next,
@@ -349,7 +351,10 @@ static enum verdict draft_command(struct pipeline *pipeline, const float *modes)
     const float *command = pipeline->ramp ? type->ramp(controller, modes, pipeline->ramp)
                                           : type->draft(controller, modes, closed);
     controller->part.values[0] = closed || pipeline->ramp ? command : NULL;
-    return command ? VERDICT_GOOD : VERDICT_NOT_FINITE;
+    if (command)
+        return VERDICT_GOOD;
+    return type->lacks_device && type->lacks_device(controller) ? VERDICT_NO_DEVICE
+                                                                : VERDICT_NOT_FINITE;
 }
 
 /* Without a controller, the mirrors follow every frame. */
@@ -415,8 +420,8 @@ enum verdict pipeline_compute(struct pipeline *pipeline, uint64_t missed)
     /* The later parts' devices wake up while the earlier parts run. */
     if (!intake_culprit(intake))
         jobs_wake(generation, generation->first_shared_stage,
-                  generation->part_count -
-                      (mirrors_follow_frame(pipeline) ? 0 : generation->mirror_count));
+                  mirrors_follow_frame(pipeline) ? generation->part_count
+                                                 : generation->stage_count);
     for (size_t i = 0; i < generation->sensor_count; i++)
         intake_finish(intake, i, pipeline->pass.closed);
     pipeline->culprit = pipeline_culprit(pipeline);

@@ -34,9 +34,11 @@ void pipeline_free(struct pipeline *pipeline);
 
 /*
  * Checks that `next` can follow the generation in use, and loads its new matrices while frames go
- * on. Free a generation that was replaced or refused before preparing another.
+ * on. Free a generation that was replaced or refused before preparing another. `may_pause` is as
+ * for device_pool_change.
  */
-int pipeline_prepare(struct pipeline *pipeline, struct generation *next, struct error *err);
+int pipeline_prepare(struct pipeline *pipeline, struct generation *next, bool may_pause,
+                     struct error *err);
 /* As succession_needs_open_loop, from the generation in use. */
 bool pipeline_needs_open_loop(const struct pipeline *pipeline, const struct generation *next,
                               char key[SETTINGS_KEY_SIZE]);

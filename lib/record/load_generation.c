@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/control/integrator.h"
 #include "lib/pipeline/frame_guess.h"
 #include "lib/stages/calibrate.h"
 #include "lib/stages/centroid.h"
@@ -35,6 +36,18 @@ static int choose_device(struct multiply_settings *multiply, const char *name, s
     return 0;
 }
 
+/* A choice by size is left to stand on a card, since naming a card would allow cuBLAS there. */
+static int choose_control_device(struct settings *settings, const char *name, struct error *err)
+{
+    struct control_settings *control = settings_group(settings, "control")->values;
+    struct device_id device;
+    if (device_parse(name, &device, err) < 0)
+        return -1;
+    bool by_size = device.host[0] || (device.kind != DEVICE_CPU && control->devices.count == 0);
+    control->devices = (struct device_list){by_size ? 0 : 1, {device}};
+    return 0;
+}
+
 static int apply_options(struct settings *settings, const struct replay_options *options,
                          struct error *err)
 {
@@ -46,6 +59,8 @@ static int apply_options(struct settings *settings, const struct replay_options 
             return -1;
     for (size_t i = 0; options->device && i < settings->sensor_count; i++)
         settings_input(settings, i)->devices.count = 0;
+    if (options->device && choose_control_device(settings, options->device, err) < 0)
+        return -1;
     for (size_t i = 0; i < options->change_count; i++)
         if (apply_change(settings, options->changes[i], err) < 0)
             return -1;

@@ -56,7 +56,7 @@ static int adopt(struct replay *replay, struct generation *next, struct error *e
 {
     if (settings_check_live(pipeline_generation(replay->pipeline)->settings, next->settings, err) <
             0 ||
-        pipeline_prepare(replay->pipeline, next, err) < 0) {
+        pipeline_prepare(replay->pipeline, next, true, err) < 0) {
         generation_free(next);
         return -1;
     }

@@ -47,7 +47,7 @@ void bare_change(struct pipeline *pipeline, const char *groups)
     struct error err;
     const struct generation *now = pipeline_generation(pipeline);
     struct generation *next = bare_generation(groups, now->sensors[0].frame, now, &err);
-    assert_ok(next && pipeline_prepare(pipeline, next, &err) == 0, err);
+    assert_ok(next && pipeline_prepare(pipeline, next, false, &err) == 0, err);
     struct generation *old = pipeline_adopt(pipeline, next);
     assert_non_null(old);
     generation_free(old);

@@ -220,7 +220,7 @@ static void a_new_gain_keeps_the_matrices_and_the_integrator(void **state)
     struct generation *old = pipeline_generation(pipeline);
     struct generation *next =
         try_generation(CLOSED_CHAIN("gain = 0.25; loop_gain = 2; mult = 1;"), old, &err);
-    assert_ok(next && pipeline_prepare(pipeline, next, &err) == 0, err);
+    assert_ok(next && pipeline_prepare(pipeline, next, false, &err) == 0, err);
     for (const char *const *name = (const char *[]){"reconstruct", "project", NULL}; *name; name++)
         assert_ptr_equal(generation_part(next, *name)->jobs[0].multiply->weights,
                          generation_part(old, *name)->jobs[0].multiply->weights);

@@ -71,6 +71,41 @@ static void every_row_has_one_device(void **state)
     }
 }
 
+/* A pyramid's loop of 1200 modes, with a predictor of order 10 and no modal response. */
+static void plan_predictor(enum engine engine)
+{
+    struct split_request requests[] = {
+        stage(0, 14400, 1200, "cuda:0", engine, PRECISION_FLOAT32),
+        {"newest", 1200, 1200, .optional = true},
+        {"older", 1200, 10800, .optional = true, .between_frames = true},
+        {"empty", .optional = true, .between_frames = true},
+    };
+    host->count = 1;
+    assert_ok(plan_all(requests, 4) == 0, err);
+    assert_int_equal(plans[3].band_count, 0);
+}
+
+static void a_multiply_between_frames_takes_little_of_a_card(void **state)
+{
+    (void)state;
+    plan_predictor(ENGINE_AUTO);
+    const struct band_plan *newest = plans[1].bands, *older = plans[2].bands;
+    assert_int_equal(newest->device.kind, DEVICE_CUDA);
+    assert_int_equal(older->device.kind, DEVICE_CUDA);
+    assert_in_range(older->multiprocessors, 5, newest->multiprocessors - 1);
+    assert_true(older->cache_share == 0);
+    assert_int_equal(
+        plans[0].bands->multiprocessors + newest->multiprocessors + older->multiprocessors, 100);
+}
+
+static void a_predictor_is_not_put_on_cublas_unasked(void **state)
+{
+    (void)state;
+    plan_predictor(ENGINE_CUBLAS);
+    assert_int_equal(plans[1].bands->device.kind, DEVICE_CPU);
+    assert_int_equal(plans[2].bands->device.kind, DEVICE_CPU);
+}
+
 static void devices_are_chosen_by_size(void **state)
 {
     (void)state;
@@ -356,6 +391,8 @@ int main(void)
         cmocka_unit_test(rows_go_by_speed),
         cmocka_unit_test(every_row_has_one_device),
         cmocka_unit_test(devices_are_chosen_by_size),
+        cmocka_unit_test_teardown(a_multiply_between_frames_takes_little_of_a_card, restore_host),
+        cmocka_unit_test_teardown(a_predictor_is_not_put_on_cublas_unasked, restore_host),
         cmocka_unit_test(resident_is_chosen_only_where_it_is_safe),
         cmocka_unit_test(stages_on_one_card_share_it),
         cmocka_unit_test_teardown(rows_go_by_what_other_stages_leave_of_a_card, restore_host),

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "lib/control/integrator.h"
 #include "lib/device/cuda.h"
 #include "lib/device/remote_device.h"
 #include "lib/util/tree.h"
@@ -110,6 +111,13 @@ static void adapt_multiply(const struct bench *bench, const struct split_plan *p
         multiply->precision = trial->precision;
 }
 
+/* The controller's multiplies go onto cuBLAS only if their card is named. */
+static void adapt_control(const struct split_plan *plan, struct control_settings *control)
+{
+    if (plan->band_count > 0 && plan->bands[0].device.kind == DEVICE_CUDA)
+        control->devices = (struct device_list){1, {plan->bands[0].device}};
+}
+
 static int run_trial(struct bench *bench, struct bench_trial kind, struct error *err)
 {
     struct settings *settings = settings_copy(bench->workload.settings, err);
@@ -119,10 +127,15 @@ static int run_trial(struct bench *bench, struct bench_trial kind, struct error 
         settings_input(settings, i)->wait = kind.wait;
     settings->realtime.present = true;
     settings->realtime.cpus = bench->assignment.loop;
-    for (size_t i = 0, m = 0; i < settings->group_count; i++) {
-        const struct group *group = &settings->groups[i];
+    const struct generation *generation = bench->workload.generation;
+    EACH_JOB (job, generation) {
+        const struct split_plan *plan =
+            device_pool_plan_of(bench->pool, (size_t)(job - generation->jobs));
+        const struct group *group = settings_group(settings, job->part->name);
         if (group_multiplies(group))
-            adapt_multiply(bench, device_pool_plan_of(bench->pool, m++), &kind, group->values);
+            adapt_multiply(bench, plan, &kind, group->values);
+        else if (kind.baseline)
+            adapt_control(plan, group->values);
     }
     char label[64];
     snprintf(label, sizeof label, "%s %s %s%s", bench->request->name,

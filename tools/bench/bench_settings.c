@@ -119,6 +119,11 @@ static int set_multiplies(const struct making *making, const struct bench_reques
              (request->engine && set_in(making, group->values, "engine", request->engine) < 0) ||
              set_in(making, group->values, "output", output) < 0))
             return -1;
+        /* A worker's device has a slash in its name, and the controller cannot use workers. */
+        if (group->kind->role == ROLE_CONTROLLER && group_present(group) && request->devices &&
+            !strchr(request->devices, '/') &&
+            set_in(making, group->values, "devices", request->devices) < 0)
+            return -1;
     }
     return 0;
 }

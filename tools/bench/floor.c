@@ -51,6 +51,11 @@ static int measure_wake_up(const struct cpu_assignment *assignment, int64_t peri
     return waiter > 0 ? 0 : -1;
 }
 
+static bool delays_command(const struct split_plan *split)
+{
+    return split->band_count > 0 && !split->request->between_frames;
+}
+
 static int measure_card(const struct device_pool *pool, size_t multiplies, int card,
                         int64_t period_ns, struct bench_floor *floor, struct error *err)
 {
@@ -63,7 +68,7 @@ static int measure_card(const struct device_pool *pool, size_t multiplies, int c
     for (size_t m = 0; m < multiplies && result == 0; m++) {
         const struct split_plan *split = device_pool_plan_of(pool, m);
         double time = 0;
-        if (split->band_count > 0)
+        if (delays_command(split))
             result = probes->bare_cublas(card, split->rows, split->columns, period_ns, &time, err);
         floor->bare_baseline += time;
     }
@@ -82,7 +87,7 @@ static int measure_processor(const struct device_pool *pool, size_t multiplies, 
     for (size_t m = 0; m < multiplies; m++) {
         const struct split_plan *split = device_pool_plan_of(pool, m);
         threads = max_size(threads, 1 + split_plan_band_threads(split));
-        if (split->band_count > 0 &&
+        if (delays_command(split) &&
             floor_add_products(split, precisions, assignment, period_ns, floor, err) < 0)
             return -1;
     }
@@ -103,9 +108,11 @@ int floor_measure(const struct device_pool *pool, size_t multiplies, int card, u
     if (result == 0 && card < 0)
         result = measure_processor(pool, multiplies, precisions, assignment, period_ns, floor, err);
     double bytes = 0;
-    for (size_t m = 0; m < multiplies; m++)
-        bytes += (double)(device_pool_plan_of(pool, m)->rows *
-                          device_pool_plan_of(pool, m)->columns * sizeof(float));
+    for (size_t m = 0; m < multiplies; m++) {
+        const struct split_plan *split = device_pool_plan_of(pool, m);
+        if (delays_command(split))
+            bytes += (double)(split->rows * split->columns * sizeof(float));
+    }
     floor->matrix_read = bytes / floor->bytes_per_second * 1e6;
     return result;
 }

@@ -139,7 +139,12 @@ class _Export:
         """The integrator as a time filter, if it is the whole control law and never changes."""
         settings, keeps = self.settings, "control.mult" in self.settings
         memory = self.constant("control.mult" if keeps else "control.leak")
-        other_law = {"control.predictor", "control.filter", mirror.keys + "offload.frames"}
+        other_law = {
+            "control.predictor",
+            "control.modal_response",
+            "control.filter",
+            mirror.keys + "offload.frames",
+        }
         if memory is None or other_law & settings.keys() or settings.get("control.auto_gain"):
             return {}
         gain, loop_gain = self.constant("control.gain"), self.constant("control.loop_gain")

@@ -115,6 +115,7 @@ static json_t *record_and_replay(struct night *night)
     save_small_values("w2.fits", shape_2d(PIXELS, MODES), 3);
     save_small_values("m.fits", shape_3d(4, 3, MODES), 4);
     save_small_values("p.fits", shape_2d(3 * MODES, MODES), 5);
+    save_small_values("g.fits", shape_2d(MODES, MODES), 10);
     save_small_values("stream:flat", shape_2d(4, 3), 6);
     for (size_t i = 0; night->cameras[i]; i++)
         night->ports[i] = port_create(night->cameras[i], ELEMENT_F32, shape_2d(SIDE, SIDE));
@@ -150,11 +151,17 @@ static void a_closed_loop_behind_its_gate(void **state)
 {
     (void)state;
     static const char *const changes[][3] = {
-        {"control.gain[0:2]", "0", "0.5"},    {"control.predictor", "none", "p.fits"},
-        {"control.on_fault", "zero", "hold"}, {"control.max_step", "none", "0.3"},
-        {"project.max_step", "none", "0.02"}, {"project.max_difference", "none", "0.2"},
-        {"project.max[0:6]", "0.05", "1"},    {"reconstruct.matrix", "w.fits", "w2.fits"},
-        {"input.timeout", "0.005", "100"},    {0},
+        {"control.gain[0:2]", "0", "0.5"},
+        {"control.predictor", "none", "p.fits"},
+        {"control.on_fault", "zero", "hold"},
+        {"control.max_step", "none", "0.3"},
+        {"project.max_step", "none", "0.02"},
+        {"project.max_difference", "none", "0.2"},
+        {"project.max[0:6]", "0.05", "1"},
+        {"reconstruct.matrix", "w.fits", "w2.fits"},
+        {"input.timeout", "0.005", "100"},
+        {"control.modal_response", "none", "g.fits"},
+        {0},
     };
     static struct night night = {
         "input = {stream = \"wfs\";}; calibrate = {normalize = true; scale = 50;};"
@@ -209,6 +216,7 @@ static void three_sensors_and_three_mirrors(void **state)
         {"mirrors.wide.max_step", "none", "0.02"},
         {"mirrors.wide.max[0:6]", "0.05", "1"},
         {"mirrors.slow.offload.gain", "0.1", "0.3"},
+        {"control.modal_response", "none", "g.fits"},
         {0},
     };
     static struct night night = {
@@ -220,7 +228,8 @@ static void three_sensors_and_three_mirrors(void **state)
         "  b = {input = {stream = \"b\"; sync = \"count\"; timeout = 100;};"
         "       centroid = {size = 2; grid = [3, 2]; reference = \"stream:slopes\";};};};"
         "reconstruct = {matrix = \"all.fits\"; devices = [\"cpu\"];};"
-        "control = {gain = 0.4; leak = 0.1; delay = 1.5; blend_frames = 20; max_rejected = 10;};"
+        "control = {gain = 0.4; leak = 0.1; delay = 1.5; blend_frames = 20; max_rejected = 10;"
+        "           modal_response = \"g.fits\";};"
         "mirrors = {"
         "  wide = {modes = \"m.fits\"; min = -1; max = 1; devices = [\"cpu\"];"
         "          offset = \"stream:flat\"; output = \"dm\";};"

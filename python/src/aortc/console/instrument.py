@@ -70,7 +70,7 @@ class Control:
     sensor_gain: Floats
     delay: float | None
     is_integrator: bool
-    """No predictor, filter or automatic gains, so the fields above determine the rejection."""
+    """A plain integrator with fixed gains, so the fields above determine the rejection."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,9 @@ def _control(control: Group, modes: int, array_of: ArrayOfKey) -> Control | None
         per_mode("mult", np.nan) if "mult" in control else 1 - per_mode("leak", np.nan),
         per_mode("sensor_gain", 1),
         control.get("delay"),
-        not any(control.get(name) for name in ("predictor", "filter", "auto_gain")),
+        not any(
+            control.get(name) for name in ("predictor", "modal_response", "filter", "auto_gain")
+        ),
     )
 
 
