@@ -7,6 +7,7 @@
 #include "tools/inverse/check.h"
 #include "tools/inverse/compose.h"
 #include "tools/inverse/convolve.h"
+#include "tools/inverse/response_error.h"
 
 /* The arrays of one subcommand, all float64 in memory. */
 struct operands {
@@ -165,14 +166,24 @@ static int multiply(const struct invocation *call, struct operands *arrays, stru
                               call->operands[1]);
     if (compose_product(&arrays->result, &arrays->first, &arrays->second, how, options->scale, err))
         return fail_prefix(err, "%s and %s", call->operands[0], call->operands[1]);
+    double shares[] = {response_error_read(call->operands[0]),
+                       response_error_read(call->operands[1])},
+           share;
+    if (response_error_of_product(&arrays->result, (struct array[]){arrays->first, arrays->second},
+                                  shares, how, options->scale, &share, err) < 0)
+        return -1;
     const struct fits_keyword keywords[] = {
+        response_error_card(share),
         {"MATRIXA", FITS_TEXT, .text = call->operands[0]},
         {"MATRIXB", FITS_TEXT, .text = call->operands[1]},
         {"TRANSPA", FITS_LOGICAL, .logical = options->transpose_a},
         {"TRANSPB", FITS_LOGICAL, .logical = options->transpose_b},
         {"SCALE", FITS_REAL, .real = options->scale},
     };
-    return save_result(call, arrays, keywords, COUNT_OF(keywords), err);
+    response_error_stamp(call->operands[2], share, true);
+    int result = save_result(call, arrays, keywords, COUNT_OF(keywords), err);
+    response_error_stamp(call->operands[2], result == 0 ? share : 0, false);
+    return result;
 }
 
 static int run_multiply(const struct invocation *call, struct error *err)

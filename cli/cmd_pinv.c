@@ -19,7 +19,8 @@ struct options {
 
 static const struct flag flags[] = {
     {"cutoff", FLAG_REAL, AT(request.settings.cutoff), "RATIO",
-     .help = "keep singular values above this times the largest; all with --prior, else [1e-3]",
+     .help = "keep singular values above this times the largest [by the measured noise, and at "
+             "least 1e-3; 0 with --prior]",
      .max = 1},
     {"max-modes", FLAG_INTEGER, AT(max_modes), "N", .help = "keep at most so many [all]", .min = 1,
      .max = 1e9},
@@ -133,6 +134,7 @@ static int run(const struct invocation *call, struct error *err)
     request->output = call->operands[1];
     request->settings.max_modes = (size_t)options.max_modes;
     request->settings.single = options.precision != 0;
+    request->drops_noise = request->settings.cutoff < 0 && !request->prior;
     if (request->settings.cutoff < 0)
         request->settings.cutoff = request->prior ? 0 : 1e-3;
     if (request->right_vectors && (request->noise || request->prior))

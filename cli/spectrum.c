@@ -29,6 +29,9 @@ void spectrum_print_summary(const struct inverse_settings *settings,
            precision_name(settings), device_name(settings->device, device), outcome->seconds);
     printf("%zu of %zu modes kept, condition number %.4g, largest singular value %.10g\n",
            spectrum->kept, spectrum->count, condition(spectrum), spectrum->values[0]);
+    if (spectrum->cutoff > settings->cutoff)
+        printf("the cutoff is %.2g, from the error that was measured with the response\n",
+               spectrum->cutoff);
 }
 
 void spectrum_print_plot(const struct spectrum *spectrum)
@@ -66,7 +69,7 @@ json_t *spectrum_json(const struct inverse_settings *settings,
                      "rows", (json_int_t)spectrum->rows, "columns", (json_int_t)spectrum->columns,
                      "method", inverse_method_name(spectrum->method), "device",
                      device_name(settings->device, device), "precision", precision_name(settings),
-                     "cutoff", settings->cutoff, "damping", settings->damping, "modes",
+                     "cutoff", spectrum->cutoff, "damping", settings->damping, "modes",
                      (json_int_t)spectrum->count, "modes_kept", (json_int_t)spectrum->kept,
                      "condition", json_finite(condition(spectrum)), "largest_singular_value",
                      spectrum->values[0], "smallest_kept_singular_value",

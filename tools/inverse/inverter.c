@@ -23,6 +23,7 @@ struct inverter {
     struct linalg_device linalg;
     struct selection sensors, actuators;
     bool wide;
+    double floor;
     double scale; /* the factor that B was multiplied by */
     struct buffer basis, left, right, core;
     struct buffer targets, projected, solved;
@@ -79,6 +80,11 @@ void inverter_close(struct inverter *inverter)
     free(inverter->actuators.kept);
     free(inverter->values);
     free(inverter);
+}
+
+void inverter_set_floor(struct inverter *inverter, double floor)
+{
+    inverter->floor = floor;
 }
 
 /* The least singular value that matters, over the largest. The spectrum must be known. */
@@ -160,13 +166,17 @@ static int read_spectrum(struct inverter *inverter, struct error *err)
          */
         if (settings->noise > 0)
             values[i] = fmax(values[i], DBL_EPSILON * values[0]);
-        spectrum->kept += values[i] > settings->cutoff * values[0];
+        spectrum->kept += values[i] > fmax(settings->cutoff * values[0], inverter->floor);
         spectrum->above_noise += values[i] > settings->noise;
     }
     if (settings->max_modes)
         spectrum->kept = min_size(spectrum->kept, settings->max_modes);
     if (isinf(values[0]))
         return fail_input(err, "the matrix's norm overflows float64; rescale it");
+    spectrum->cutoff = fmax(settings->cutoff, inverter->floor / values[0]);
+    if (inverter->floor >= values[0])
+        return fail_input(err, "no mode stands clear of the noise that was measured with it; "
+                               "measure again with a higher --amplitude, --cycles or --frames");
     return spectrum->kept ? 0 : fail_input(err, "no mode is above the cutoff; it must be below 1");
 }
 

@@ -27,6 +27,7 @@ struct spectrum {
     size_t rows, columns;       /* after the masks */
     size_t count, kept;         /* singular values, and how many of them are inverted */
     const double *values;       /* strongest first */
+    double cutoff;              /* the settings', or the floor over σ₀ if that is higher */
     size_t above_noise;         /* how many of them exceed the settings' noise */
     char warning[256];          /* why the result may be inaccurate, or empty */
 };
@@ -38,6 +39,9 @@ const char *inverse_method_name(enum inverse_method method);
 struct inverter *inverter_open(const struct inverse_settings *settings, struct error *err);
 /* NULL is allowed. */
 void inverter_close(struct inverter *inverter);
+
+/* From now on, singular values up to `floor` are dropped, whatever the cutoff. */
+void inverter_set_floor(struct inverter *inverter, double floor);
 
 /*
  * Takes its own copy of `a`. Refuses a matrix that is all zero, or that is not finite where the

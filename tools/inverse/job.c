@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "lib/util/progress.h"
 #include "shm/named_stream.h"
+#include "tools/inverse/response_error.h"
 #include "tools/inverse/whitening.h"
 
 enum { PHASE_READ, PHASE_DECOMPOSE, PHASE_INVERT, PHASE_WRITE, PHASES };
@@ -23,7 +24,8 @@ struct inverse_job {
     struct named_stream response; /* unused if the response is a file */
     bool taken;                   /* whether a run has seen that stream, at `taken_count` */
     uint64_t taken_count;
-    char checksum[17]; /* of the response as it is stored */
+    double error_share; /* of the response, or 0 */
+    char checksum[17];  /* of the response as it is stored */
 };
 
 static int check_outputs(const struct inverse_request *request, struct error *err)
@@ -150,10 +152,24 @@ static int read_inputs(struct inverse_job *job, struct error *err)
     if (read_response(job, err) < 0 ||
         (targets && dense_load(&job->targets, targets, ELEMENT_NONE, err) < 0))
         return -1;
+    job->error_share = job->request->drops_noise ? response_error_read(job->request->response) : 0;
     snprintf(job->checksum, sizeof job->checksum, "%016" PRIx64, array_checksum(&job->matrix));
     if (compose_usual_response(&job->matrix, job->request->layout, err) < 0)
         return -1;
     dense_warn_if_swapped(&job->matrix, job->request->response, &job->targets, targets);
+    return 0;
+}
+
+static int set_floor(struct inverse_job *job, const struct array *matrix, struct error *err)
+{
+    const struct inverse_request *request = job->request;
+    bool whole = job->whitening;
+    double floor;
+    if (response_error_floor(
+            matrix, job->error_share, whole || !request->sensor_mask ? NULL : &job->sensor_mask,
+            whole || !request->actuator_mask ? NULL : &job->actuator_mask, &floor, err) < 0)
+        return -1;
+    inverter_set_floor(job->inverter, floor);
     return 0;
 }
 
@@ -163,7 +179,8 @@ static const struct spectrum *decompose(struct inverse_job *job, struct error *e
     const struct array *matrix = &job->matrix;
     if (job->whitening && !(matrix = whitening_apply(job->whitening, matrix, source, err)))
         return NULL;
-    const struct spectrum *spectrum = inverter_decompose(job->inverter, matrix, err);
+    const struct spectrum *spectrum =
+        set_floor(job, matrix, err) < 0 ? NULL : inverter_decompose(job->inverter, matrix, err);
     if (!spectrum)
         (void)fail_prefix(err, "%s", source);
     return spectrum;
@@ -226,7 +243,7 @@ static int write_results(const struct inverse_job *job, const struct spectrum *s
         {"METHOD", FITS_TEXT, .text = inverse_method_name(spectrum->method)},
         {"DEVICE", FITS_TEXT, .text = device_name(settings->device, device)},
         {"PRECISN", FITS_TEXT, .text = settings->single ? "float32" : "float64"},
-        {"CUTOFF", FITS_REAL, .real = settings->cutoff, .comment = "relative to SIGMAMAX"},
+        {"CUTOFF", FITS_REAL, .real = spectrum->cutoff, .comment = "relative to SIGMAMAX"},
         {"DAMPING", FITS_REAL, .real = settings->damping, .comment = "relative to SIGMAMAX"},
         {"MAXMODES", FITS_INTEGER, .integer = settings->max_modes, .comment = "0: no limit"},
         {"NMODES", FITS_INTEGER, .integer = spectrum->kept, .comment = "modes kept"},

@@ -8,6 +8,7 @@
 /* Locations are as for lib/io/array.h. Those after `output` may be NULL. */
 struct inverse_request {
     struct inverse_settings settings; /* without its masks and its noise */
+    bool drops_noise; /* also the modes that the response's measured error could have made */
     enum response_layout layout;
     const char *response, *output;
     const char *sensor_mask, *actuator_mask;

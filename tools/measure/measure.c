@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "lib/util/log.h"
 #include "lib/util/progress.h"
+#include "tools/inverse/response_error.h"
 #include "tools/measure/running_loop.h"
 
 enum { MOST_KEYWORDS = 24 + RIG_MAX_SENSORS + 4 * RIG_MAX_MIRRORS };
@@ -272,7 +273,11 @@ int measure_response(const struct measurement *job, struct measured *result, str
              "rms of the response over that of its noise");
     put_real(&header, "SETTLED", result->quality.settled, "share of a poke that its frames showed");
     put_count(&header, "NBADPIX", result->bad_pixels, "pixels that are NaN");
+    double share = result->quality.error_share;
+    header.keywords[header.count++] = response_error_card(share);
+    response_error_stamp(job->output, share, true);
     int status = save(&response, job->output, &header, result, err);
+    response_error_stamp(job->output, status == 0 ? share : 0, false);
     array_free(&response);
     return status;
 }

@@ -213,8 +213,8 @@ int quality_judge(struct quality *quality, const struct patterns *patterns, doub
                     "or --delay",
                     100 * quality->settled);
     if (quality->signal_to_noise < POOR_SIGNAL_TO_NOISE)
-        log_warning("the response's signal-to-noise ratio is only %.2g, so `aortc pinv` would keep "
-                    "modes that are noise; raise --amplitude, --cycles or --frames",
+        log_warning("the response's signal-to-noise ratio is only %.2g, so `aortc pinv` will drop "
+                    "its weaker modes; raise --amplitude, --cycles or --frames",
                     quality->signal_to_noise);
     return 0;
 }

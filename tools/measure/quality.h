@@ -10,13 +10,15 @@ struct quality {
     double settled;         /* the share of a poke that its frames showed; NaN if unknown */
     double settled_error;   /* its standard error */
 
+    double error_share; /* as in tools/inverse/response_error.h */
+
     double noise;    /* the squared error of one pattern's frame, summed over the pixels */
     bool repeatable; /* a second play matched the first better than chance would */
 };
 
 /*
  * `frames` has the frame measured for each pattern. `window` is how many frames longer a poke is
- * held, to see where it ends. Fills in all but `signal_to_noise`.
+ * held, to see where it ends. Fills in all but `signal_to_noise` and `error_share`.
  */
 int quality_measure(struct rig *rig, const struct patterns *patterns, const struct poking *poking,
                     size_t window, const float *frames, struct quality *quality, struct error *err);

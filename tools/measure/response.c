@@ -1,9 +1,18 @@
 #include "tools/measure/response.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
 #include "lib/util/progress.h"
+#include "tools/inverse/response_error.h"
+
+/*
+ * However quiet the sensor, an actuator's response is trusted only to this share of a typical
+ * actuator's. A shape that the sensor sees more weakly than that takes up the turbulence which the
+ * mirror cannot make, and grows until its actuators reach their stops.
+ */
+static const double LEAST_ERROR = 0.02;
 
 static int play(struct rig *rig, const struct patterns *patterns, const struct poking *poking,
                 float *pattern, float *frames, struct error *err)
@@ -40,6 +49,41 @@ static double decode(const struct rig *rig, const struct patterns *patterns, str
     return squares;
 }
 
+/* Raises the errors of one mirror's actuators to the least that is trusted. */
+static void doubt_actuators(const struct array *response, size_t first, size_t end, double *errors)
+{
+    double squares = 0, count = 0;
+    for (size_t slice = first; slice < end; slice++) {
+        double length = response_slice_length(response, slice);
+        squares += length * length;
+        count += length > 0;
+    }
+    for (size_t slice = first; count > 0 && slice < end; slice++)
+        errors[slice] = fmax(errors[slice], LEAST_ERROR * sqrt(squares / count));
+}
+
+static int find_error_share(const struct rig *rig, const struct patterns *patterns,
+                            const struct array *response, struct quality *quality,
+                            struct error *err)
+{
+    double *errors = calloc(patterns->slices, sizeof *errors);
+    if (!errors)
+        return fail_memory(err);
+    bool modal = patterns->basis == BASIS_MODAL;
+    double noise = sqrt(quality->noise * patterns_noise_gain(patterns) /
+                        (double)(modal ? patterns->count : patterns->used_count));
+    for (size_t slice = 0; slice < patterns->slices; slice++)
+        errors[slice] = noise / patterns_stroke(patterns, slice);
+    for (size_t mirror = 0, first = 0; !modal && first < patterns->slices; mirror++) {
+        size_t end = first + shape_count(rig_mirror_shape(rig, mirror));
+        doubt_actuators(response, first, end, errors);
+        first = end;
+    }
+    quality->error_share = response_error_share(response, errors);
+    free(errors);
+    return 0;
+}
+
 int response_measure(struct rig *rig, const struct patterns *patterns, const struct poking *poking,
                      size_t window, struct array *response, struct quality *quality,
                      struct error *err)
@@ -58,6 +102,8 @@ int response_measure(struct rig *rig, const struct patterns *patterns, const str
     progress_clear();
     if (result == 0)
         result = quality_judge(quality, patterns, decode(rig, patterns, response), err);
+    if (result == 0)
+        result = find_error_share(rig, patterns, response, quality, err);
     if (result < 0)
         array_free(response);
     return result;
