@@ -153,6 +153,7 @@ static void lists_free(struct lists *lists)
     while (lists->count)
         free(lists->copies[--lists->count]);
     running_loop_close(&lists->loop);
+    routed_names_free(&lists->names);
 }
 
 /* Returns the number of items, or -1. */

@@ -5,6 +5,9 @@
 #include "daemon/stream_version.h"
 #include "lib/io/axes.h"
 #include "lib/io/location.h"
+#include "lib/mirror/mirror.h"
+#include "lib/util/log.h"
+#include "shm/loan.h"
 
 /* Links are usual in milk, and a mirror that was its own channel would run away. */
 static int check_apart(const struct generation *generation, const struct channel *channel,
@@ -90,4 +93,24 @@ int channels_create(const struct generation *generation, const struct generation
     return each_new(generation, present, create, err) < 0
                ? -1
                : each_new(generation, present, check, err);
+}
+
+static int reclaim(const struct generation *generation, const char *name, struct error *err)
+{
+    int result = name ? loan_reclaim(generation->settings->streams.directory, name, err) : 0;
+    if (result > 0)
+        log_notice("stream %s held a poke of a measurement that died, and is put back", name);
+    return result < 0 ? fail_prefix(err, "cannot take a dead measurement's poke off %s", name) : 0;
+}
+
+int channels_drop_dead_pokes(const struct generation *generation, struct error *err)
+{
+    for (size_t i = 0; i < generation->channel_count; i++)
+        if (reclaim(generation, generation->channels[i].stream.text, err) < 0)
+            return -1;
+    for (size_t i = 0; i < generation->sample_count; i++)
+        if (generation->samples[i].part->type == &mirror_type &&
+            reclaim(generation, generation->samples[i].stream, err) < 0)
+            return -1;
+    return 0;
 }

@@ -13,4 +13,7 @@ int channels_check(const struct generation *generation, struct error *err);
 int channels_create(const struct generation *generation, const struct generation *present,
                     struct error *err);
 
+/* Takes a killed measurement's pokes off each channel, and off each offset that is a stream. */
+int channels_drop_dead_pokes(const struct generation *generation, struct error *err);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "daemon/array_report.h"
+#include "daemon/channels.h"
 #include "lib/util/log.h"
 
 static void open_loop(const struct command_targets *targets)
@@ -59,6 +60,7 @@ static int zero(struct commands *commands, const struct command_targets *targets
                 const struct steer_request *request, struct error *err)
 {
     if (inputs_check_usable(targets->inputs, false, err) < 0 ||
+        channels_drop_dead_pokes(pipeline_generation(targets->pipeline), err) < 0 ||
         outputs_take_mirrors(targets->outputs, err) < 0)
         return -1;
     commands->zeros[commands->zero_count++] =

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "daemon/channel_notes.h"
 #include "daemon/channels.h"
 #include "daemon/commands.h"
 #include "daemon/describe.h"
@@ -24,6 +25,7 @@ struct supervisor {
     struct commands commands;
     struct reload *reload;
     struct inputs *inputs;
+    struct channel_notes channel_notes;
     /* These are made anew if the first camera's frames are not those that were guessed. */
     struct generation *first;        /* until the pipeline has it */
     struct device_pool *pool;        /* likewise */
@@ -123,6 +125,7 @@ int supervisor_open(struct supervisor *self, struct error *err)
     self->outputs = outputs_open(generation, self->settings, inputs_known(self->inputs), err);
     if (!self->outputs || channels_create(generation, NULL, err) < 0)
         return -1;
+    channel_notes_read(&self->channel_notes, generation, self->outputs);
     self->sampled = reload_open_sampled(self->reload, generation, err);
     if (!self->sampled)
         return -1;
@@ -212,6 +215,8 @@ int supervisor_serve(struct supervisor *self, struct error *err)
             if (follow_streams(self, err) < 0)
                 return -1;
         }
+        channel_notes_write(&self->channel_notes, pipeline_generation(self->pipeline),
+                            self->outputs);
         commands_serve(&self->commands, self->server,
                        &(struct command_targets){self->loop, self->pipeline, self->inputs,
                                                  self->outputs, self->reload, self->monitor});
@@ -228,6 +233,8 @@ void supervisor_stop(struct supervisor *self, const struct error *why)
     if (self->loop) {
         monitor_refresh(self->monitor);
         loop_stop(self->loop);
+        channel_notes_write(&self->channel_notes, pipeline_generation(self->pipeline),
+                            self->outputs);
     }
     if (self->inputs)
         inputs_release(self->inputs);
@@ -242,6 +249,7 @@ void supervisor_stop(struct supervisor *self, const struct error *why)
     generation_free(self->first);
     reload_free(self->reload);
     inputs_close(self->inputs);
+    channel_notes_close(&self->channel_notes);
     service_remove(self->monitor);
     monitor_stop(self->monitor);
     recorder_free(self->recorder);

@@ -31,6 +31,7 @@ void channels_inherit(struct mirror_channels *channels, const struct mirror_chan
     memcpy(channels->sent, old->sent, channels->sum.count * sizeof(float));
     channels->anchored = old->anchored;
     channels->pending = old->pending;
+    channels->doubted = old->doubted;
     addend_set_goal(&channels->sum, old->sum.goal);
     addend_inherit(&channels->sum, &old->sum);
 }
@@ -48,7 +49,8 @@ void channels_take_sum(struct mirror_channels *channels, const float *sum)
 
 /*
  * A mirror at rest is anchored to its offset, so that a channel which was clipped comes back whole.
- * So is an untouched mirror, which has yet to get any of its channels.
+ * So is an untouched mirror, which has yet to get any of its channels, and one that holds an
+ * unknown sum of them.
  */
 const float *channels_anchor(struct mirror_channels *channels, struct gate *gate,
                              const float *offset, bool untouched)
@@ -57,7 +59,7 @@ const float *channels_anchor(struct mirror_channels *channels, struct gate *gate
         return channels->anchor;
     size_t count = channels->sum.count;
     const float *held = gate_held(gate), *rest = gate_destination(gate, offset, channels->sent);
-    bool at_rest = untouched || (rest && values_agree(held, rest, count));
+    bool at_rest = untouched || channels->doubted || (rest && values_agree(held, rest, count));
     for (size_t i = 0; i < count; i++)
         channels->anchor[i] = at_rest ? offset[i] : held[i] - channels->sent[i];
     return channels->anchor;
@@ -67,6 +69,7 @@ void channels_written(struct mirror_channels *channels, bool unfinished)
 {
     channels->pending = unfinished;
     channels->anchored = true;
+    channels->doubted = false;
     addend_settle(&channels->sum);
 }
 

@@ -11,10 +11,11 @@
 #include "lib/mirror/addend.h"
 #include "lib/mirror/gate.h"
 
-/* Outside channels.c, use only `sum` and read only `pending`. */
+/* Outside channels.c, use only `sum` and `doubted`, and read only `pending`. */
 struct mirror_channels {
     struct addend sum; /* has its own ramp, so that a poke lands as fast as the gate lets it */
     bool pending;      /* an update has yet to reach the mirror */
+    bool doubted;      /* nobody knows which sum the mirror holds */
     bool anchored;
     float *anchor;
     float *sent; /* until there is an anchor: the sum that is part of what the mirror holds */

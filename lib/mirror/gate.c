@@ -34,6 +34,12 @@ struct gate {
     double *under, *over; /* room for two envelopes */
 };
 
+float gate_rounded_limit(double limit)
+{
+    float nearest = (float)limit;
+    return nearest > limit ? nextafterf(nearest, 0) : nearest;
+}
+
 static bool lower_to(double *value, double most)
 {
     bool above = *value > most;

@@ -22,6 +22,9 @@ struct gate_limits {
 
 struct gate;
 
+/* A limit as a float, rounded down so that the limit is not exceeded by its own rounding. */
+float gate_rounded_limit(double limit);
+
 /* Keeps no pointer into `limits`. `name` begins the keys in a message. The mirror holds zeros. */
 struct gate *gate_create(const struct gate_limits *limits, const char *name, struct error *err);
 void gate_free(struct gate *gate);
@@ -39,7 +42,11 @@ void gate_set_held(struct gate *gate, const float *values);
 
 /* What may be written in place of sum + offset, or NULL if that is not finite. */
 const float *gate_draft(struct gate *gate, const float *sum, const float *offset);
-/* The same without the step: where the mirror would come to rest. It is not to be committed. */
+/*
+ * The same without the step. It is not to be committed. If sum + offset is too rough, repeated
+ * drafts with a step may come to rest at another allowed shape, because they clip to the step
+ * before they smooth. A ramp therefore aims at this shape, which the drafts do reach.
+ */
 const float *gate_destination(struct gate *gate, const float *sum, const float *offset);
 /* What was wanted in place of the draft, or NULL if the draft is just that. */
 const float *gate_cut_from(const struct gate *gate);

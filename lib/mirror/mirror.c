@@ -194,9 +194,17 @@ enum verdict mirror_draft_channels(struct mirror *mirror)
         return VERDICT_GOOD;
     bool untouched = !mirror->has_sent && !channels->anchored &&
                      values_agree(gate_held(mirror->gate), mirror->zeros, mirror->actuators);
-    return send(mirror, WRITE_CHANNELS,
-                channels_anchor(channels, mirror->gate, mirror->offset.goal, untouched),
-                channels->sum.goal);
+    const float *anchor = channels_anchor(channels, mirror->gate, mirror->offset.goal, untouched);
+    /* A rough map would come to rest elsewhere than its destination, and then be taken for a
+     * command. */
+    if (isfinite(mirror->settings->max_difference) && isfinite(mirror->settings->max_step)) {
+        const float *aim = gate_destination(mirror->gate, anchor, channels->sum.goal);
+        if (aim) {
+            memcpy(mirror->room, aim, mirror->actuators * sizeof *aim);
+            return send(mirror, WRITE_CHANNELS, mirror->room, mirror->zeros);
+        }
+    }
+    return send(mirror, WRITE_CHANNELS, anchor, channels->sum.goal);
 }
 
 void mirror_repeat(struct mirror *mirror)
@@ -275,6 +283,7 @@ struct mirror_outcome mirror_commit(struct mirror *mirror, const float *kept)
     }
     forget_commands(mirror);
     mirror->has_sent = true;
+    mirror->channels.doubted = false;
     channels_unanchor(&mirror->channels);
     return outcome;
 }
@@ -306,6 +315,11 @@ uint32_t mirror_writes_to_zero(struct mirror *mirror)
 bool mirror_wants_move(const struct mirror *mirror)
 {
     return mirror->channels.pending;
+}
+
+void mirror_doubt_channels(struct mirror *mirror)
+{
+    mirror->channels.doubted = true;
 }
 
 void mirror_observe(struct mirror *mirror, const float *values)
@@ -381,13 +395,6 @@ static int allocate(struct mirror *mirror, struct error *err)
                : fail_memory(err);
 }
 
-/* So that a limit is not exceeded by its own rounding. */
-static float rounded_down(double limit)
-{
-    float nearest = (float)limit;
-    return nearest > limit ? nextafterf(nearest, 0) : nearest;
-}
-
 static int make_gate(struct mirror *mirror, const struct part_setup *setup, struct error *err)
 {
     float *min = mirror->room, *max = mirror->aim;
@@ -397,8 +404,8 @@ static int make_gate(struct mirror *mirror, const struct part_setup *setup, stru
     struct gate_limits limits = {mirror->part.form.shape,
                                  min,
                                  max,
-                                 rounded_down(mirror->settings->max_step),
-                                 rounded_down(mirror->settings->max_difference),
+                                 gate_rounded_limit(mirror->settings->max_step),
+                                 gate_rounded_limit(mirror->settings->max_difference),
                                  mirror->map.shapes ? mirror->map.shapes->moved : NULL};
     mirror->gate = gate_create(&limits, setup->name, err);
     return mirror->gate ? 0 : -1;
@@ -414,8 +421,8 @@ static int follow_controller(struct mirror *mirror, const char *name, struct err
     for (size_t i = 0; i < mirror->actuators; i++)
         mirror->count_in_use += mirror->in_use[i] =
             mirror->map.moved_in_use[i] && !gate_pins(mirror->gate, i);
-    mirror->ramp_step =
-        fminf(mirror_map_fastest_step(&mirror->map), rounded_down(mirror->settings->max_step));
+    mirror->ramp_step = fminf(mirror_map_fastest_step(&mirror->map),
+                              gate_rounded_limit(mirror->settings->max_step));
     uint32_t period = (uint32_t)mirror->settings->offload.frames;
     return period ? offload_init(&mirror->offload, mirror->map.modes, period, err) : 0;
 }
@@ -439,7 +446,7 @@ static int set_up(struct mirror *mirror, const struct part_setup *setup, struct 
         return -1;
     /* Without a controller the gate ramps alone. */
     float offset_step = controlled ? mirror->ramp_step : INFINITY;
-    float channel_step = controlled ? rounded_down(mirror->settings->max_step) : INFINITY;
+    float channel_step = controlled ? gate_rounded_limit(mirror->settings->max_step) : INFINITY;
     if (addend_init(&mirror->offset, mirror->actuators, offset_step, err) < 0 ||
         channels_init(&mirror->channels, mirror->actuators, channel_step, err) < 0)
         return -1;

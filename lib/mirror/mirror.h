@@ -66,6 +66,11 @@ void mirror_discard(struct mirror *mirror);
 uint32_t mirror_writes_to_zero(struct mirror *mirror);
 /* Whether a channel's update is waiting to be written. */
 bool mirror_wants_move(const struct mirror *mirror);
+/*
+ * Says that the mirror may not hold the present channels, so that their next update goes to the
+ * offset plus the channels. Call it before the loop's thread starts.
+ */
+void mirror_doubt_channels(struct mirror *mirror);
 /* Takes what the mirror's stream really holds, which may be anything. */
 void mirror_observe(struct mirror *mirror, const float *values);
 /* Whether `values` are what the mirror would send for `command`. */

@@ -9,6 +9,7 @@
 #include "lib/status/status.h"
 #include "lib/steer/save.h"
 #include "lib/util/log.h"
+#include "shm/loan.h"
 #include "shm/writer.h"
 
 struct mirror {
@@ -22,6 +23,7 @@ struct mirror {
      */
     struct stream *target;
     struct writer *writer;
+    struct loan *loan;
     uint64_t count; /* the target's cnt0 after our last write */
     bool ours;      /* we have changed the target, and must put it back */
     struct array base, map;
@@ -114,6 +116,7 @@ bool dither_has_mode(const struct dither *dither, size_t mode)
 
 static void publish(struct mirror *mirror, const struct array *values)
 {
+    loan_note_write(mirror->loan);
     elements_convert(writer_begin(mirror->writer), stream_info(mirror->target)->format.type,
                      values->data, values->type, values->count);
     mirror->count = writer_commit(mirror->writer, NULL);
@@ -135,12 +138,14 @@ static int take_target(struct mirror *mirror, struct error *err)
         return -1;
     publish(mirror, &mirror->base);
     mirror->ours = true;
-    return 0;
+    mirror->loan = loan_begin(mirror->target, err);
+    return mirror->loan ? 0 : -1;
 }
 
 static int take_channel(struct mirror *mirror, const char *name, struct error *err)
 {
-    if (array_load(&mirror->base, stream_location(name).text, NULL, ELEMENT_F32, err) < 0)
+    if (loan_reclaim(NULL, name, err) < 0 ||
+        array_load(&mirror->base, stream_location(name).text, NULL, ELEMENT_F32, err) < 0)
         return -1;
     mirror->target = stream_open(NULL, name, err);
     return take_target(mirror, err);
@@ -236,6 +241,7 @@ void dither_close(struct dither *dither)
         if (mirror->ours && mirror->key[0] && give_offset_back(dither->loop, mirror, &why) < 0)
             log_warning("%s is still %s, which holds a copy of the offset: %s", mirror->key,
                         mirror->stand_in.text, why.text);
+        loan_end(mirror->loan);
         writer_close(mirror->writer);
         stream_close(mirror->target);
         stream_close(mirror->offset);

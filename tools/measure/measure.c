@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 #include "lib/util/log.h"
@@ -189,6 +190,41 @@ int measure_mean(const struct measurement *job, const char *kind, struct measure
     return status;
 }
 
+/*
+ * Refuses an amplitude at which any of the measurement's pokes would break a loop's limits. The
+ * steps that find the delay for a response are only a means, and are made as large as will fit.
+ */
+static int fit_pokes(struct rig *rig, const struct patterns *patterns, bool response,
+                     struct stepping *stepping, struct error *err)
+{
+    float *pattern = calloc(patterns->actuators, sizeof *pattern);
+    if (!pattern)
+        return fail_memory(err);
+    double wanted = stepping->amplitude, fitting = wanted;
+    const struct poke_limits *tightest = NULL;
+    for (size_t i = 0; response && i < patterns->count; i++) {
+        patterns_fill(patterns, i, pattern);
+        const struct poke_limits *limits = rig_fit(rig, pattern, &fitting, false);
+        tightest = limits ? limits : tightest;
+    }
+    patterns_fill_rough(patterns, pattern);
+    const struct poke_limits *of_steps = rig_fit(rig, pattern, &stepping->amplitude, true);
+    free(pattern);
+    if (!response) {
+        tightest = of_steps;
+        fitting = stepping->amplitude;
+    }
+    if (!tightest)
+        return 0;
+    if (fitting == 0)
+        return fail_input(err,
+                          "an amplitude of %g is beyond the limits of %s; lower it greatly, or "
+                          "leave actuators that rest at a limit out of --mask",
+                          wanted, poke_limits_owner(tightest));
+    return fail_input(err, "an amplitude of %g is beyond the limits of %s; keep it below %.3g",
+                      wanted, poke_limits_owner(tightest), 0.995 * fitting);
+}
+
 static int poke(struct rig *rig, const struct measurement *job, struct measured *result,
                 struct array *response, struct error *err)
 {
@@ -202,10 +238,13 @@ static int poke(struct rig *rig, const struct measurement *job, struct measured 
     int status = patterns_create(&patterns, job->basis, parts, job->rig.mirror_count, err);
     if (status == 0)
         status = rig_take_mirrors(rig, err);
+    struct stepping stepping = job->stepping;
+    if (status == 0)
+        status = fit_pokes(rig, &patterns, response, &stepping, err);
     result->rate = rig_rate(rig);
     result->latency.frames = job->delay;
     if (status == 0 && job->delay == 0)
-        status = latency_measure(rig, &patterns, &job->stepping, &result->latency, err);
+        status = latency_measure(rig, &patterns, &stepping, &result->latency, err);
     struct poking poking = {job->stepping.amplitude,
                             (uint64_t)ceil(fmax(result->latency.frames, 1)) + job->settle,
                             job->frames, job->cycles};
@@ -214,11 +253,6 @@ static int poke(struct rig *rig, const struct measurement *job, struct measured 
                                   &result->quality, err);
     if (status == 0 && response)
         status = mark_bad_pixels(rig, response, result, err);
-    for (size_t i = 0; i < job->rig.mirror_count; i++)
-        if (rig_pokes_were_cut(rig, i))
-            log_warning("stream %s did not follow the pokes on its channel %s; lower the amplitude "
-                        "to within the mirror's limits, and keep its other channels still",
-                        job->rig.outputs[i], job->rig.mirrors[i]);
     patterns_free(&patterns);
     return status;
 }

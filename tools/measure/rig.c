@@ -8,6 +8,7 @@
 #include "lib/io/array.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/progress.h"
+#include "shm/loan.h"
 #include "shm/named_stream.h"
 
 /*
@@ -44,6 +45,7 @@ struct sensor {
 struct mirror {
     struct stream *stream;
     struct writer *writer;
+    struct poke_limits *limits; /* or NULL */
     struct array found, command;
     uint64_t count; /* the stream's cnt0 after our last write */
     bool moved;     /* we have written to the mirror, and must put it back */
@@ -51,7 +53,7 @@ struct mirror {
     /* If the stream is a loop's channel: the loop's output, with its values at first and now. */
     struct stream *output;
     struct array output_found, output_now;
-    bool cut;
+    struct loan *loan;
 };
 
 struct pixel_sum {
@@ -224,9 +226,12 @@ static int open_output(struct mirror *mirror, const char *name, struct error *er
     return array_create(&mirror->output_now, shape, ELEMENT_F64, err);
 }
 
-static int open_mirror(struct rig *rig, const char *name, const char *output, struct error *err)
+static int open_mirror(struct rig *rig, const struct rig_settings *settings, struct error *err)
 {
-    struct mirror *mirror = &rig->mirrors[rig->mirror_count++];
+    size_t index = rig->mirror_count++;
+    const char *name = settings->mirrors[index], *output = settings->outputs[index];
+    struct mirror *mirror = &rig->mirrors[index];
+    mirror->limits = settings->limits[index];
     mirror->stream = await_stream(rig, name, err);
     if (!mirror->stream || check_unused(rig, mirror->stream, true, err) < 0)
         return -1;
@@ -234,25 +239,49 @@ static int open_mirror(struct rig *rig, const char *name, const char *output, st
     if ((format->type != ELEMENT_F32 && format->type != ELEMENT_F64) || format->ring)
         return fail_input(err, "stream %s is no mirror: it must be one float32 or float64 frame",
                           name);
-    if (require_undriven(mirror->stream, err) < 0 || remember_mirror(mirror, err) < 0)
+    if (require_undriven(mirror->stream, err) < 0 || loan_reclaim(NULL, name, err) < 0 ||
+        remember_mirror(mirror, err) < 0)
         return -1;
     return output ? open_output(mirror, output, err) : 0;
+}
+
+static int take_mirror(struct mirror *mirror, struct error *err)
+{
+    if (stream_lock(mirror->stream, STREAM_LOCK_DRIVER, err) < 0)
+        return -1;
+    mirror->writer = writer_open(mirror->stream, err);
+    if (!mirror->writer)
+        return -1;
+    if (mirror->output) {
+        mirror->loan = loan_begin(mirror->stream, err);
+        if (!mirror->loan || stream_copy(mirror->output, mirror->output_found.data, ELEMENT_F64,
+                                         NS_PER_S, NULL, err) < 0)
+            return -1;
+    }
+    const struct array *rest = mirror->output ? &mirror->output_found : &mirror->found;
+    return mirror->limits ? poke_limits_start(mirror->limits, rest, err) : 0;
+}
+
+const struct poke_limits *rig_fit(struct rig *rig, const float *pattern, double *scale,
+                                  bool at_once)
+{
+    const struct poke_limits *tightest = NULL;
+    for (size_t i = 0; i < rig->mirror_count; pattern += rig->mirrors[i++].found.count) {
+        struct poke_limits *limits = rig->mirrors[i].limits;
+        double fitting = limits ? poke_limits_fit(limits, pattern, *scale, at_once) : *scale;
+        tightest = fitting < *scale ? limits : tightest;
+        *scale = fitting;
+    }
+    return tightest;
 }
 
 int rig_take_mirrors(struct rig *rig, struct error *err)
 {
     if (watch(rig, err) < 0)
         return -1;
-    for (size_t i = 0; i < rig->mirror_count; i++) {
-        struct mirror *mirror = &rig->mirrors[i];
-        if (stream_lock(mirror->stream, STREAM_LOCK_DRIVER, err) < 0)
+    for (size_t i = 0; i < rig->mirror_count; i++)
+        if (take_mirror(&rig->mirrors[i], err) < 0)
             return -1;
-        mirror->writer = writer_open(mirror->stream, err);
-        if (!mirror->writer ||
-            (mirror->output && stream_copy(mirror->output, mirror->output_found.data, ELEMENT_F64,
-                                           NS_PER_S, NULL, err) < 0))
-            return -1;
-    }
     /*
      * Once the lock is taken, a simulator in lock-step waits for a command. We cannot know which
      * frame it waits with, so we send a command that names no frame.
@@ -271,11 +300,44 @@ struct rig *rig_open(const struct rig_settings *settings, struct error *err)
     rig->timeout_ns = (int64_t)(settings->timeout * 1e9);
     int result = open_sensors(rig, settings, err) < 0 ? -1 : open_cameras(rig, settings, err);
     for (size_t i = 0; result == 0 && i < settings->mirror_count; i++)
-        result = open_mirror(rig, settings->mirrors[i], settings->outputs[i], err);
+        result = open_mirror(rig, settings, err);
     if (result == 0)
         return rig;
     rig_close(rig);
     return NULL;
+}
+
+/* Returns whether the command is the whole poke, and not just a step towards it. */
+static bool set_command(struct mirror *mirror, const float *pattern, double scale)
+{
+    bool arrived = !mirror->limits || poke_limits_step(mirror->limits, pattern, scale);
+    for (size_t i = 0; i < mirror->command.count; i++) {
+        double change = mirror->limits ? poke_limits_reached(mirror->limits, i)
+                        : pattern      ? scale * pattern[i]
+                                       : 0;
+        if (mirror->command.type == ELEMENT_F32)
+            mirror->command.f32[i] = (float)(mirror->found.f32[i] + change);
+        else
+            mirror->command.f64[i] = mirror->found.f64[i] + change;
+    }
+    return arrived;
+}
+
+/*
+ * A channel goes back at once, since its loop ramps the mirror. Any other ramp is paced as a loop
+ * paces one without frames, because the camera may be what has failed.
+ */
+static void put_back(const struct rig *rig, struct mirror *mirror)
+{
+    int64_t period_ns = (int64_t)fmin(fmax(1e9 / rig->rate, NS_PER_MS), 10 * NS_PER_MS);
+    while (!mirror->output && !set_command(mirror, NULL, 0)) {
+        mirror->count = writer_write(mirror->writer, mirror->command.data, NULL);
+        clock_sleep(period_ns);
+        if (stream_count(mirror->stream) != mirror->count)
+            return;
+    }
+    loan_note_write(mirror->loan);
+    writer_write(mirror->writer, mirror->found.data, NULL);
 }
 
 void rig_close(struct rig *rig)
@@ -285,7 +347,8 @@ void rig_close(struct rig *rig)
     for (size_t i = rig->mirror_count; i-- > 0;) {
         struct mirror *mirror = &rig->mirrors[i];
         if (mirror->moved)
-            writer_write(mirror->writer, mirror->found.data, NULL);
+            put_back(rig, mirror);
+        loan_end(mirror->loan);
         writer_close(mirror->writer);
         stream_close(mirror->stream);
         stream_close(mirror->output);
@@ -327,11 +390,6 @@ double rig_rate(const struct rig *rig)
     return rig->rate;
 }
 
-bool rig_pokes_were_cut(const struct rig *rig, size_t mirror)
-{
-    return rig->mirrors[mirror].cut;
-}
-
 bool rig_pixel_is_bad(const struct rig *rig, size_t pixel)
 {
     return rig->sums[pixel].bad;
@@ -359,6 +417,7 @@ static int answer(struct rig *rig, bool moves, struct error *err)
         return -1;
     for (size_t i = rig->mirror_count; i-- > 0;) {
         struct mirror *mirror = &rig->mirrors[i];
+        loan_note_write(mirror->loan);
         memcpy(writer_begin(mirror->writer), mirror->command.data,
                writer_frame_bytes(mirror->writer));
         /*
@@ -451,27 +510,27 @@ const double *rig_next(struct rig *rig, uint64_t *age, struct error *err)
     return rig->pixels.f64;
 }
 
-static int set_command(struct mirror *mirror, const float *pattern, double scale, struct error *err)
+/* Returns 1 if every mirror's command is its whole poke, or 0, or -1. */
+static int set_commands(struct rig *rig, const float *pattern, double scale, struct error *err)
 {
-    for (size_t i = 0; i < mirror->command.count; i++) {
-        double change = pattern ? scale * pattern[i] : 0;
-        if (mirror->command.type == ELEMENT_F32)
-            mirror->command.f32[i] = (float)(mirror->found.f32[i] + change);
-        else
-            mirror->command.f64[i] = mirror->found.f64[i] + change;
+    bool arrived = true;
+    for (size_t i = 0, first = 0; i < rig->mirror_count; first += rig->mirrors[i++].command.count) {
+        struct mirror *mirror = &rig->mirrors[i];
+        arrived &= set_command(mirror, pattern ? pattern + first : NULL, scale);
+        if (array_first_nonfinite(&mirror->command) < mirror->command.count)
+            return fail_input(err, "a poke is too large to be a finite number");
     }
-    if (array_first_nonfinite(&mirror->command) < mirror->command.count)
-        return fail_input(err, "a poke is too large to be a finite number");
-    return 0;
+    return arrived;
 }
 
 int rig_move(struct rig *rig, const float *pattern, double scale, struct error *err)
 {
-    for (size_t i = 0, first = 0; i < rig->mirror_count; first += rig->mirrors[i++].command.count)
-        if (set_command(&rig->mirrors[i], pattern ? pattern + first : NULL, scale, err) < 0)
+    for (int arrived = 0; !arrived;) {
+        arrived = set_commands(rig, pattern, scale, err);
+        if (arrived < 0 || answer(rig, true, err) < 0 || require_mirrors(rig, err) < 0 ||
+            (!arrived && !rig_next(rig, NULL, err)))
             return -1;
-    if (answer(rig, true, err) < 0 || require_mirrors(rig, err) < 0)
-        return -1;
+    }
     bool prompt = true;
     for (size_t i = 0; i < rig->sensor_count; i++)
         prompt &= rig->sensors[i].moved_at == rig->sensors[i].frame.count;
@@ -479,8 +538,8 @@ int rig_move(struct rig *rig, const float *pattern, double scale, struct error *
 }
 
 /*
- * Call this at the end of a poke. It notes whether the loop cut the poke, and fails if the loop has
- * closed, since no lock keeps a loop from closing while its channel is poked.
+ * Call this at the end of a poke. It fails if the loop has cut the poke. It also fails if the loop
+ * has closed, since no lock keeps a loop from closing while its channel is poked.
  */
 static int check_output(struct mirror *mirror, struct error *err)
 {
@@ -495,8 +554,12 @@ static int check_output(struct mirror *mirror, struct error *err)
         largest = fmax(largest, fabs(poke));
         error = fmax(error, fabs(mirror->output_now.f64[i] - mirror->output_found.f64[i] - poke));
     }
-    mirror->cut |= largest > 0 && error > CUT_TOLERANCE * largest;
-    return 0;
+    if (largest == 0 || error <= CUT_TOLERANCE * largest)
+        return 0;
+    return fail_runtime(err,
+                        "stream %s did not follow the pokes on its channel %s; run `aortc zero`, "
+                        "keep the other channels still, and keep --amplitude within the limits",
+                        name_of(mirror->output), name_of(mirror->stream));
 }
 
 /* Returns whether any pixel was finite. */

@@ -7,6 +7,7 @@
 #define TOOLS_MEASURE_RIG_H
 
 #include "shm/stream.h"
+#include "tools/measure/poke_limits.h"
 
 enum { RIG_MAX_SENSORS = 32, RIG_MAX_MIRRORS = 16 };
 
@@ -15,6 +16,8 @@ struct rig_settings {
     const char *sensors[RIG_MAX_SENSORS], *mirrors[RIG_MAX_MIRRORS];
     /* Where a mirror's stream is a channel of a loop: the stream that this loop sends on. */
     const char *outputs[RIG_MAX_MIRRORS];
+    /* Where a mirror is a running loop's: that loop's limits, which must outlive the rig. */
+    struct poke_limits *limits[RIG_MAX_MIRRORS];
     /* Where a loop repeats a slow sensor's signal with each of its frames: that sensor's camera. */
     const char *cameras[RIG_MAX_SENSORS];
     double timeout; /* seconds to wait for a stream to appear, and for each frame */
@@ -22,10 +25,11 @@ struct rig_settings {
 
 struct rig;
 
-/* Writes nothing yet. Refuses a mirror on which a loop is closed. */
+/*
+ * Refuses a mirror on which a loop is closed. Writes nothing yet, except to take a killed
+ * measurement's poke off a channel.
+ */
 struct rig *rig_open(const struct rig_settings *settings, struct error *err);
-/* Whether a loop's output ever differed from the pokes on its channel, as by its gate's cuts. */
-bool rig_pokes_were_cut(const struct rig *rig, size_t mirror);
 /* Puts each mirror back as it was found, unless another writer has taken it. NULL is allowed. */
 void rig_close(struct rig *rig);
 
@@ -40,6 +44,12 @@ struct shape rig_mirror_shape(const struct rig *rig, size_t mirror);
  * closing on the mirrors.
  */
 int rig_take_mirrors(struct rig *rig, struct error *err);
+/*
+ * Lowers `*scale` until the pattern fits every mirror's limits, as poke_limits_fit says. Returns
+ * the limits that lowered it last, or NULL. Call it once the mirrors are taken.
+ */
+const struct poke_limits *rig_fit(struct rig *rig, const float *pattern, double *scale,
+                                  bool at_once);
 /* Frames a second, as seen while taking the mirrors. */
 double rig_rate(const struct rig *rig);
 
@@ -52,7 +62,8 @@ const double *rig_next(struct rig *rig, uint64_t *age, struct error *err);
 
 /*
  * Sets the mirrors to what they held at first plus scale·pattern, as the answer to the last frame.
- * A NULL pattern is zero. Returns 1, or 0 if a newer frame came first, or -1.
+ * A NULL pattern is zero. A mirror with a limit on its step gets there over several frames. Returns
+ * 1, or 0 if a newer frame came first, or -1.
  */
 int rig_move(struct rig *rig, const float *pattern, double scale, struct error *err);
 
@@ -60,8 +71,8 @@ int rig_move(struct rig *rig, const float *pattern, double scale, struct error *
  * Adds to `sum` weight times the mean of the next `count` frames that have at least `min_age`. For
  * a sensor that a loop holds, the camera's own frames must have that age too, and each frame that
  * is added needs a new camera frame. Values that are not finite are left out of the mean, and a
- * pixel with no finite value is bad from then on. `progress` is a label to show the progress under,
- * or NULL.
+ * pixel with no finite value is bad from then on. Fails if a loop's mirror did not follow the poke
+ * on its channel. `progress` is a label to show the progress under, or NULL.
  */
 int rig_accumulate(struct rig *rig, uint64_t min_age, size_t count, double weight, double *sum,
                    const char *progress, struct error *err);

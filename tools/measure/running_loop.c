@@ -34,7 +34,10 @@ void running_loop_close(struct running_loop *loop)
     loop->settings = NULL;
 }
 
-/* Calls `visit` on each loop that runs in the streams' directory, until one call fails. */
+/*
+ * Calls `visit` on each loop that runs in the streams' directory, until one call fails. Returns how
+ * many loops did not answer, or -1.
+ */
 static int each_loop(int (*visit)(const struct running_loop *, void *, struct error *),
                      void *context, struct error *err)
 {
@@ -42,7 +45,7 @@ static int each_loop(int (*visit)(const struct running_loop *, void *, struct er
     size_t count;
     if (stream_list(NULL, &names, &count, err) < 0)
         return -1;
-    int result = 0;
+    int result = 0, silent = 0;
     for (size_t i = 0; result == 0 && i < count; i++) {
         char *name = names[i].text, *suffix = strrchr(name, '_');
         struct status status;
@@ -53,14 +56,16 @@ static int each_loop(int (*visit)(const struct running_loop *, void *, struct er
         if (status_read(NULL, name, &status, NULL) < 0 || status.state == STATUS_STOPPED)
             continue;
         struct running_loop loop;
-        if (running_loop_open(&loop, name, &why) == 0)
+        if (running_loop_open(&loop, name, &why) == 0) {
             result = visit(&loop, context, err);
-        else
+        } else {
             log_warning("cannot check whether loop %s uses these streams: %s", name, why.text);
+            silent++;
+        }
         running_loop_close(&loop);
     }
     free(names);
-    return result;
+    return result < 0 ? -1 : silent;
 }
 
 /* False if the group has no such option. */
@@ -114,7 +119,7 @@ static int check_subtracted(const struct running_loop *loop, void *context, stru
 int running_loop_check_subtracted(const char *sensor, const char *key, const char *output,
                                   struct error *err)
 {
-    return each_loop(check_subtracted, &(struct mean){sensor, key, output}, err);
+    return each_loop(check_subtracted, &(struct mean){sensor, key, output}, err) < 0 ? -1 : 0;
 }
 
 static const char *require_output(const struct running_loop *loop, const struct group *group,
@@ -210,21 +215,24 @@ struct routing {
     struct routed_names *names;
 };
 
-static void route(const struct routing *routing, size_t index, const struct group *group)
+/* Returns whether the rig's mirror is this group's output or one of its channels. */
+static bool route(const struct routing *routing, size_t index, const struct group *group)
 {
     const struct project_settings *mirror = mirror_settings_of(group);
     struct rig_settings *rig = routing->rig;
     struct stream_name channel, *last = &routing->names->channels[index],
                                 *output = &routing->names->outputs[index];
-    if (same_stream(NULL, mirror->output, rig->mirrors[index]) &&
-        running_loop_poke_channel(group, last))
+    bool belongs = same_stream(NULL, mirror->output, rig->mirrors[index]);
+    if (belongs && running_loop_poke_channel(group, last))
         rig->mirrors[index] = last->text;
     for (const char *list = mirror->channels; names_next(&list, &channel);) {
         if (!same_stream(NULL, channel.text, rig->mirrors[index]))
             continue;
         snprintf(output->text, sizeof output->text, "%s", mirror->output);
         rig->outputs[index] = output->text;
+        belongs = true;
     }
+    return belongs;
 }
 
 static void find_held(const struct routing *routing, const struct settings *settings,
@@ -245,20 +253,51 @@ static void find_held(const struct routing *routing, const struct settings *sett
 
 static int route_loop(const struct running_loop *loop, void *context, struct error *err)
 {
-    (void)err;
     const struct routing *routing = context;
+    struct rig_settings *rig = routing->rig;
     for (size_t i = 0; i < loop->settings->group_count; i++) {
         const struct group *group = &loop->settings->groups[i];
         find_held(routing, loop->settings, group);
-        if (!mirror_settings_of(group) || !mirror_settings_of(group)->output)
-            continue;
-        for (size_t k = 0; k < routing->rig->mirror_count; k++)
-            route(routing, k, group);
+        const char *output = output_of(loop->settings, group);
+        for (size_t k = 0; output && k < rig->mirror_count; k++) {
+            bool belongs = mirror_settings_of(group)
+                               ? route(routing, k, group)
+                               : group->kind->role == ROLE_CONTROLLER &&
+                                     same_stream(NULL, output, rig->mirrors[k]);
+            if (!belongs)
+                continue;
+            poke_limits_free(rig->limits[k]);
+            rig->limits[k] = routing->names->limits[k] =
+                poke_limits_create(loop->settings, group, err);
+            if (!rig->limits[k])
+                return -1;
+        }
     }
     return 0;
 }
 
+static bool is_a_daemons(const char *name)
+{
+    struct stream *stream = stream_open_readonly(NULL, name, NULL);
+    bool owned = stream && stream_locked(stream, STREAM_LOCK_OWNER);
+    stream_close(stream);
+    return owned;
+}
+
 int running_loop_route(struct rig_settings *rig, struct routed_names *names, struct error *err)
 {
-    return each_loop(route_loop, &(struct routing){rig, names}, err);
+    int silent = each_loop(route_loop, &(struct routing){rig, names}, err);
+    for (size_t i = 0; silent > 0 && i < rig->mirror_count; i++)
+        if (!rig->limits[i] && is_a_daemons(rig->mirrors[i]))
+            return fail_runtime(err,
+                                "stream %s belongs to a loop that does not tell its limits; check "
+                                "that `aortc get` works for that loop",
+                                rig->mirrors[i]);
+    return silent < 0 ? -1 : 0;
+}
+
+void routed_names_free(struct routed_names *names)
+{
+    for (size_t i = 0; i < RIG_MAX_MIRRORS; i++)
+        poke_limits_free(names->limits[i]);
 }

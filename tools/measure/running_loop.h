@@ -55,13 +55,16 @@ bool running_loop_poke_channel(const struct group *mirror, struct stream_name *c
 struct routed_names {
     struct stream_name channels[RIG_MAX_MIRRORS], outputs[RIG_MAX_MIRRORS],
         cameras[RIG_MAX_SENSORS];
+    struct poke_limits *limits[RIG_MAX_MIRRORS];
 };
 
 /*
  * If one of the rig's mirrors belongs to a running loop and has channels, the rig is made to write
- * the channel that takes pokes instead. Sets `outputs` for each mirror that is a channel, and
- * `cameras` for each sensor that a loop holds. The rig then points into `names`.
+ * the channel that takes pokes instead. Sets `outputs` for each mirror that is a channel, `limits`
+ * for each that is a loop's, and `cameras` for each sensor that a loop holds. The rig then points
+ * into `names`, which must start as zeros.
  */
 int running_loop_route(struct rig_settings *rig, struct routed_names *names, struct error *err);
+void routed_names_free(struct routed_names *names);
 
 #endif

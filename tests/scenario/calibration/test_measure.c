@@ -452,11 +452,11 @@ static void pokes_on_a_channel_pass_the_gate_a_frame_late(void **state)
     json_t *report = expect_json(outcome);
     assert_below(fabs(json_number_at(report, "delay_frames") - 3.5), 0.3);
     json_decref(report);
+    /* Half of each poke would be cut. */
     outcome = measure("response", "x", "dm", "r.fits", "--amplitude", "2", "--delay", "3.5",
                       "--basis", "zonal", "--window", "8");
-    assert_contains(expect_status(outcome, 0).err, "did not follow the pokes");
-    /* Half of each poke was cut. */
-    assert_below(fabs(error_of_response() - 0.5), 0.1);
+    assert_contains(expect_status(outcome, 2).err, "beyond the limits");
+    assert_int_equal(access("r.fits", F_OK), -1);
     daemon_stop(daemon);
 }
 

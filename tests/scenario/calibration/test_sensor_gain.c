@@ -177,6 +177,27 @@ static void an_unfinished_dither_leaves_the_loop_as_it_was(void **state)
     daemon_stop(daemon);
 }
 
+static void zero_takes_off_the_dither_of_a_killed_measurement(void **state)
+{
+    (void)state;
+    struct daemon daemon = close_loop(truth, "", "");
+    struct port mirror = port_open("dm");
+    for (int channel = 0; channel < 2; channel++) {
+        struct process process = start_gains(ENDLESS);
+        await_updates(channel ? "pokes" : "ao_dither0", 10);
+        kill(process.pid, SIGKILL);
+        process_wait(process, 60);
+        daemon_do(daemon, STEER_OPEN);
+        daemon_do(daemon, STEER_ZERO);
+        assert_true(largest_difference(stream_pixels(mirror.stream), (float[MODES]){0}, MODES) ==
+                    0);
+        daemon_set(daemon, "project.channels", "pokes");
+        daemon_do(daemon, STEER_CLOSE);
+    }
+    port_close(&mirror);
+    daemon_stop(daemon);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -184,6 +205,7 @@ int main(void)
         scratch_test(a_dither_keeps_within_the_gate_and_on_top_of_the_offset),
         scratch_test(modes_that_are_off_or_unseen_get_their_neighbours_gain),
         scratch_test(an_unfinished_dither_leaves_the_loop_as_it_was),
+        scratch_test(zero_takes_off_the_dither_of_a_killed_measurement),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -118,6 +118,45 @@ static void a_start_writes_nothing_and_adds_no_channel_twice(void **state)
     daemon_stop(loop.daemon);
 }
 
+static void a_channel_that_changed_while_the_daemon_was_down_leaves_no_offset(void **state)
+{
+    (void)state;
+    struct small_loop loop = {.project = CHANNELS};
+    small_loop_start(&loop);
+    for (int killed = 0; killed < 2; killed++) {
+        assert_floats(poke(&loop, "flat", FLOATS(3, 3, 3, 3, 3), 1), 3, 3, 3, 3, 3);
+        /* A second start, with no write in between, must not forget the change. */
+        for (int start = 0; start < 2; start++) {
+            kill(loop.daemon.process.pid, killed ? SIGKILL : SIGTERM);
+            process_wait(loop.daemon.process, PATIENCE_S);
+            if (start == 0)
+                poke(&loop, "flat", FLOATS(5, 5, 5, 5, 5), 0);
+            small_loop_start(&loop);
+            daemon_set(loop.daemon, "control.gain", "0.25");
+        }
+        assert_floats(stream_pixels(loop.mirror.stream), 3, 3, 3, 3, 3);
+        assert_floats(poke(&loop, "flat", FLOATS(1, 0, 0, 0, 0), 1), 1, 0, 0, 0, 0);
+    }
+    daemon_stop(loop.daemon);
+}
+
+/* Closing is refused unless the mirror rests just where the gate's destination is. */
+static void a_rough_channel_rests_at_the_same_shape_with_any_step(void **state)
+{
+    (void)state;
+    save_floats("shapes.fits", shape_3d(2, 2, 1), FLOATS(1, 1, 1, 1));
+    struct small_loop loop = {.camera = port_create("coefficients", ELEMENT_F32, shape_1d(1))};
+    loop.daemon = daemon_start(
+        "ao", "input = {stream = \"coefficients\";}; control = {};"
+              "project = {modes = \"shapes.fits\"; min = -9; max = 9; max_step = 0.125;"
+              "           max_difference = 0.5; output = \"dm\";" CHANNELS "};");
+    loop.mirror = port_open("dm");
+    const float *mirror = poke(&loop, "flat", FLOATS(0, 1, 0, 1), 6);
+    assert_below(fabsf(mirror[0] - 0.25F) + fabsf(mirror[1] - 0.75F), 1e-5);
+    daemon_do(loop.daemon, STEER_CLOSE);
+    daemon_stop(loop.daemon);
+}
+
 static void a_channel_that_goes_keeps_its_value_until_it_is_written_again(void **state)
 {
     (void)state;
@@ -233,6 +272,8 @@ int main(void)
         scratch_test(a_channel_keeps_the_mirrors_step_and_an_offset_the_controllers),
         scratch_test(opening_stops_a_channel_on_its_way_and_the_next_update_loses_nothing),
         scratch_test(a_start_writes_nothing_and_adds_no_channel_twice),
+        scratch_test(a_channel_that_changed_while_the_daemon_was_down_leaves_no_offset),
+        scratch_test(a_rough_channel_rests_at_the_same_shape_with_any_step),
         scratch_test(a_channel_that_goes_keeps_its_value_until_it_is_written_again),
         scratch_test(the_list_of_channels_changes_while_open),
         scratch_test(channels_that_do_not_fit_are_refused),
