@@ -306,6 +306,16 @@ static bool may_be_sliced(const struct reader *reader)
     return reader->stream->file.format.shape.size[2] == 1;
 }
 
+/* As mixed_frames_is_whole() wants it. The header may hold anything, so the sums may wrap. */
+static int64_t written_ns(const struct milk_header *header)
+{
+    struct timespec written = time_from_milk(&header->writetime);
+    struct timespec accessed = time_from_milk(&header->lastaccesstime);
+    bool later = accessed.tv_sec != written.tv_sec ? accessed.tv_sec > written.tv_sec
+                                                   : accessed.tv_nsec > written.tv_nsec;
+    return later ? 0 : (int64_t)((uint64_t)written.tv_sec * NS_PER_S + (uint64_t)written.tv_nsec);
+}
+
 static bool take_frame(struct reader *reader, struct counters now, struct frame *frame)
 {
     const struct milk_header *header = reader->header;
@@ -332,7 +342,8 @@ static bool take_frame(struct reader *reader, struct counters now, struct frame 
     uint64_t step = load_relaxed(&reader->stream->sigbus->faulted) ? 0 : advance(reader, now.count);
     if (step == 0)
         return false;
-    bool whole = !may_be_sliced(reader) || mixed_frames_is_whole(&reader->mixed);
+    bool whole =
+        !may_be_sliced(reader) || mixed_frames_is_whole(&reader->mixed, written_ns(header));
     add_missed(reader, step - whole);
     if (!whole) {
         /* Short sleeps let the reader see the slices arrive, and so learn the camera's habit. */
@@ -390,10 +401,12 @@ enum reader_result reader_poll(struct reader *reader, struct frame *frame)
         return READER_BROKEN;
     if (reader->progress.slices)
         return take_slices(reader, now, frame);
-    if (now.writing && (reader->depth == 1 || now.index == UINT64_MAX))
+    if (now.index == UINT64_MAX && now.writing)
         return READER_TIMEOUT;
     if (may_be_sliced(reader))
         mixed_frames_note(&reader->mixed, now);
+    if (now.writing && reader->depth == 1)
+        return READER_TIMEOUT;
     return now.count != reader->count && take_frame(reader, now, frame) ? READER_FRAME
                                                                         : READER_TIMEOUT;
 }

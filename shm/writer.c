@@ -253,6 +253,9 @@ uint64_t writer_commit_slice(struct writer *writer, size_t slice, size_t slices,
         update = describe_frame(writer, origin);
         post_semaphores(writer);
         store_release(&header->cnt0, update.cnt0);
+    } else if (slice == 0) {
+        /* This tells a reader of whole frames that the writetime is of an earlier frame. */
+        header->lastaccesstime = milk_now();
     }
     store_release(&header->cnt1, slice);
     shared_fence(memory_order_seq_cst); /* for the same reason as in writer_wake() */

@@ -341,6 +341,85 @@ static void a_reader_that_is_always_late_never_settles_for_mixed_frames(void **s
     close_rig(&rig);
 }
 
+static void send_by_writer(struct rig *rig, struct writer *writer, size_t count)
+{
+    for (; count > 0; count--) {
+        uint32_t frame[PIXELS];
+        for (size_t i = 0; i < PIXELS; i++)
+            frame[i] = rig->exposure;
+        writer_write_slice(writer, rig->map, rig->slice, frame, NULL);
+        rig->slice = (rig->slice + 1) % rig->map->slices;
+        rig->exposure += rig->slice == 0;
+    }
+}
+
+/* milk's decoder sets no times, and aortc's writer does. */
+static void a_reader_that_looks_once_a_frame_remembers_where_frames_end(void **state)
+{
+    (void)state;
+    for (size_t run = 4; run < 18; run++) {
+        size_t slices = run / 2;
+        for (size_t late = 1; late < slices; late++) {
+            struct rig rig = make_rig(slices, 0, READER_SPIN);
+            struct writer *writer = writer_open(rig.stream, NULL);
+            for (int frame = 0; frame <= 100; frame++) {
+                size_t count = slices + (frame == 1 ? late : 0);
+                run % 2 ? send_by_writer(&rig, writer, count) : send_slices(&rig, count);
+                assert_int_equal(takes_frame(&rig), frame == 0);
+            }
+            writer_close(writer);
+            close_rig(&rig);
+        }
+    }
+}
+
+static void a_reader_that_is_late_at_random_takes_just_the_whole_frames(void **state)
+{
+    (void)state;
+    struct random random = {3};
+    for (size_t slices = 2; slices <= 8; slices++) {
+        struct rig rig = make_rig(slices, 0, READER_SPIN);
+        /* It is kept awake for two frames, as it is after any frame that it refuses. */
+        for (size_t i = 0; i < 2 * slices * STEPS; i++, step(&rig))
+            takes_frame(&rig);
+        for (int look = 0; look < 5000; look++) {
+            send_slices(&rig, slices + random_below(&random, slices));
+            assert_int_equal(takes_frame(&rig), rig.slice == 0);
+        }
+        close_rig(&rig);
+    }
+}
+
+static void a_writer_with_another_habit_is_followed(void **state)
+{
+    (void)state;
+    for (int habit = 0; habit < 4; habit++) {
+        struct rig rig = make_rig(6, 0, READER_SPIN);
+        for (int slice = 0; slice < 14; slice++) {
+            send_slices(&rig, 1);
+            takes_frame(&rig);
+        }
+        slice_map_free(rig.map);
+        rig.map = slice_map_even(PIXELS, habit == 0 ? 3 : 2, NULL);
+        restart(&rig);
+        /* Three slices, two slices, a count that wraps, and whole frames with no sign at all. */
+        for (uint64_t frame = 0; frame < 400; frame++) {
+            for (size_t slice = 1; habit < 2 && slice < rig.map->slices; slice++) {
+                send_slices(&rig, 1);
+                assert_false(takes_frame(&rig));
+            }
+            if (habit < 2) {
+                send_slices(&rig, 1);
+            } else {
+                rig.header->cnt0++;
+                rig.header->cnt1 = habit == 2 ? frame % 4 : 1;
+            }
+            assert_true(takes_frame(&rig) || frame < (habit == 3 ? 260 : 40));
+        }
+        close_rig(&rig);
+    }
+}
+
 static void writers_that_count_frames_in_cnt1_lose_none(void **state)
 {
     (void)state;
@@ -424,6 +503,9 @@ int main(void)
         scratch_test(a_camera_with_other_slices_gives_no_frame),
         scratch_test(a_reader_of_whole_frames_takes_no_rows_of_two),
         scratch_test(a_reader_that_is_always_late_never_settles_for_mixed_frames),
+        scratch_test(a_reader_that_looks_once_a_frame_remembers_where_frames_end),
+        scratch_test(a_reader_that_is_late_at_random_takes_just_the_whole_frames),
+        scratch_test(a_writer_with_another_habit_is_followed),
         scratch_test(writers_that_count_frames_in_cnt1_lose_none),
         scratch_test(a_sleeping_reader_takes_a_semaphore_that_gets_every_slice),
     };
