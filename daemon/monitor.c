@@ -109,6 +109,18 @@ static void watch_slices(struct monitor *monitor, size_t sensor, const struct se
     note_error(monitor, text);
 }
 
+static void watch_pairing(struct monitor *monitor, size_t sensor, const struct sensor_report *now)
+{
+    if (!now->doubted || monitor->report.sensors[sensor].doubted)
+        return;
+    char text[STATUS_TEXT_SIZE];
+    snprintf(text, sizeof text,
+             "stream %s is paired differently by time and by cnt0, so no set forms; set input.sync "
+             "= \"count\", or input.window to go by time",
+             monitor->status.sensors[sensor].stream);
+    note_error(monitor, text);
+}
+
 static void log_news(struct monitor *monitor, const struct loop_report *report)
 {
     const struct loop_report *before = &monitor->report;
@@ -121,6 +133,7 @@ static void log_news(struct monitor *monitor, const struct loop_report *report)
         if (before->sensors[i].flowing && !report->sensors[i].flowing)
             log_notice("waiting for frames on %s", monitor->status.sensors[i].stream);
         watch_slices(monitor, i, &report->sensors[i]);
+        watch_pairing(monitor, i, &report->sensors[i]);
     }
     if (report->readings.faults.count == before->readings.faults.count)
         return;

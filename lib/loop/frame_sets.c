@@ -64,6 +64,7 @@ struct frame_sets {
     uint64_t given_up;    /* moments since then */
     struct moment latest; /* of those */
     struct camera cameras[SENSORS_MAX];
+    struct pairing pairings[SENSORS_MAX][SENSORS_MAX]; /* [later sensor][earlier sensor] */
 };
 
 static const struct input_settings *input_of(const struct frame_sets *sets, size_t sensor)
@@ -136,8 +137,7 @@ static void give_up(struct frame_sets *sets, size_t sensor)
         camera->unused++;
         /* Until a camera's period is known, two frames of one moment may disagree. */
         const struct moment *moment = &camera->moments.last;
-        if (sets->given_up == 0 ||
-            (moment->period_ns && moment_compare(&sets->latest, moment) < 0)) {
+        if (sets->given_up == 0 || (moment->period_ns && moment_precedes(&sets->latest, moment))) {
             sets->given_up++;
             sets->latest = *moment;
         }
@@ -177,8 +177,9 @@ void frame_sets_set_input(struct frame_sets *sets, size_t sensor, struct reader 
     camera->reader = reader;
     camera->type = type;
     camera->flowing = reader;
-    camera->moments.last.seen_ns = 0;
-    camera->moments.absent_ns = clock_now_ns();
+    moments_restart(&camera->moments, clock_now_ns());
+    for (size_t i = 0; i < sets->count; i++)
+        sets->pairings[sensor][i] = sets->pairings[i][sensor] = (struct pairing){0};
     if (reader && afresh && !camera->held_type)
         camera->heard_ns = camera->moments.absent_ns;
 }
@@ -281,7 +282,8 @@ static void compare_with_others(struct frame_sets *sets, size_t sensor)
             continue;
         const struct moment *own = &camera->moments.last, *other = &sets->cameras[i].moments.last;
         int order = moment_compare(own, other);
-        if (order == 0)
+        struct pairing *pairing = &sets->pairings[max_size(i, sensor)][min_size(i, sensor)];
+        if (order == 0 && pairing_believes(pairing, &camera->moments, &sets->cameras[i].moments))
             continue;
         if (knows_no_period(sets) && moment_may_prove_same(own, other))
             sets->trial_end_ns = sets->seen_ns + FIRST_SILENCE_NS;
@@ -381,13 +383,12 @@ static void gather_one(struct frame_sets *sets, struct sampled_streams *sampled,
         clock_sleep_until(deadline_ns);
 }
 
-/* A camera whose frame keeps its place is not read, but is seen to be alive. */
+/* A camera whose frame keeps its place is not read, but its newer frames are seen to come. */
 static void watch_kept(struct camera *camera, int64_t now_ns)
 {
     uint64_t count = stream_count(camera->frame.stream);
-    if (count == camera->frame.count)
-        camera->moments.absent_ns = now_ns;
-    else if (count != camera->heard_count)
+    moments_watch(&camera->moments, count, now_ns);
+    if (count != camera->heard_count)
         hear(camera, now_ns, count);
 }
 
@@ -591,7 +592,9 @@ uint64_t frame_sets_report(const struct frame_sets *sets, struct sensor_report *
     for (size_t i = 0; i < sets->count; i++) {
         const struct camera *camera = &sets->cameras[i];
         sensors[i] = (struct sensor_report){camera->used, unused_frames(camera), camera->flowing,
-                                            all_losses(camera)};
+                                            .losses = all_losses(camera)};
+        for (size_t other = 0; other < i; other++)
+            sensors[i].doubted |= sets->pairings[i][other].doubts > 0;
     }
     return sets->missed + missed_since_whole(sets);
 }

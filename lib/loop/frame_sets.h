@@ -53,6 +53,7 @@ int64_t frame_sets_timeout_ns(const struct frame_sets *sets);
 struct sensor_report {
     uint64_t frames, missed; /* of its own: those that were used, and those that were not */
     bool flowing;            /* it has a stream, and has not timed out */
+    bool doubted; /* no set forms, as its times and its cnt0 disagree on which frames to pair */
     struct reader_losses losses;
 };
 

@@ -6,6 +6,11 @@
 /* Half a frame of the fastest cameras, for as long as the period is not known. */
 static const int64_t FIRST_WINDOW_NS = 50 * NS_PER_US;
 
+/* Cameras that are silent for so long after they are attached were not running yet. */
+static const int64_t QUIET_START_NS = 5 * NS_PER_MS;
+/* Frames are clearly together if they are within this part of a period. */
+enum { TOGETHER_PARTS = 16, CLEAR_PAIRS = 8 };
+
 /* Any value in a stream's header may be anything. */
 static int64_t difference(int64_t a, int64_t b)
 {
@@ -29,18 +34,33 @@ static int64_t second_shortest(const struct moments *moments)
     return moments->periods == 0 ? 0 : moments->periods < PERIODS_KEPT ? shortest : second;
 }
 
+void moments_restart(struct moments *moments, int64_t now_ns)
+{
+    moments->last.seen_ns = moments->unread.seen_ns = 0;
+    moments->attached_ns = moments->absent_ns = now_ns;
+}
+
+void moments_watch(struct moments *moments, uint64_t count, int64_t now_ns)
+{
+    if (count != moments->unread.count)
+        moments->unread = (struct arrival){count, moments->absent_ns, now_ns};
+    moments->absent_ns = now_ns;
+}
+
 void moments_note(struct moments *moments, const struct input_settings *input,
                   const struct frame *frame)
 {
     const struct moment *last = &moments->last;
     int64_t stamp_ns = nanoseconds(frame->atime);
+    if (!moments->unread.seen_ns || moments->unread.count != frame->count)
+        moments->unread = (struct arrival){frame->count, moments->absent_ns, frame->seen_ns};
     struct moment now = {
         .by_count = input->sync == INPUT_SYNC_COUNT,
         .count = frame->count,
         /* A writer that sets no times leaves those of the program that wrote before it. */
         .atime_ns = stamp_ns == moments->stamp_ns ? 0 : stamp_ns,
-        .absent_ns = moments->absent_ns,
-        .seen_ns = frame->seen_ns,
+        .absent_ns = moments->unread.absent_ns,
+        .seen_ns = moments->unread.seen_ns,
         .window_ns = (int64_t)(input->window * NS_PER_S),
     };
     int64_t frames = (int64_t)(now.count - last->count);
@@ -52,6 +72,7 @@ void moments_note(struct moments *moments, const struct input_settings *input,
     moments->last = now;
     moments->stamp_ns = stamp_ns;
     moments->absent_ns = frame->seen_ns;
+    moments->unread.seen_ns = 0;
 }
 
 static int64_t window_of(const struct moment *a, const struct moment *b)
@@ -81,6 +102,41 @@ int moment_compare(const struct moment *a, const struct moment *b)
     if (b->seen_ns - b->absent_ns > window)
         return 1;
     return compare_to((a->absent_ns - b->absent_ns + a->seen_ns - b->seen_ns) / 2, window);
+}
+
+bool moment_precedes(const struct moment *a, const struct moment *b)
+{
+    int64_t window = window_of(a, b);
+    bool by_arrival = !a->by_count && !b->by_count && !(a->atime_ns && b->atime_ns);
+    if (by_arrival && (a->seen_ns - a->absent_ns > window || b->seen_ns - b->absent_ns > window))
+        return b->absent_ns - a->seen_ns > window;
+    return moment_compare(a, b) < 0;
+}
+
+/*
+ * A camera that drops a frame without counting it puts its cnt0 off by 1 as well. So the counts are
+ * heeded only until the cameras are trusted, and a doubt outlasts any change in the counts.
+ */
+bool pairing_believes(struct pairing *pairing, const struct moments *a, const struct moments *b)
+{
+    const struct moment *own = &a->last, *other = &b->last;
+    if (pairing->trusted || own->by_count || other->by_count || own->window_ns || other->window_ns)
+        return true;
+    if (!own->period_ns && !other->period_ns) {
+        pairing->trusted = own->seen_ns - a->attached_ns > QUIET_START_NS &&
+                           other->seen_ns - b->attached_ns > QUIET_START_NS;
+        return true;
+    }
+    int64_t apart = own->atime_ns && other->atime_ns ? difference(own->atime_ns, other->atime_ns)
+                                                     : own->seen_ns - other->seen_ns;
+    bool together = compare_to(apart, 2 * window_of(own, other) / TOGETHER_PARTS) == 0;
+    bool off_by_one = own->count - other->count == 1 || other->count - own->count == 1;
+    if (!together && (off_by_one || pairing->doubts))
+        pairing->doubts = CLEAR_PAIRS;
+    else if (pairing->doubts)
+        pairing->doubts--;
+    pairing->trusted = pairing->doubts == 0;
+    return pairing->trusted;
 }
 
 /* A silence says nothing about the length of a frame on a clock that is not this host's. */

@@ -24,7 +24,24 @@ struct moments {
     int64_t stamp_ns;  /* the header's atime at the last frame */
     int64_t periods_ns[PERIODS_KEPT];
     size_t periods;
+    int64_t attached_ns;
+    /* The newest frame that was seen to arrive while the camera was not read. */
+    struct arrival {
+        uint64_t count;
+        int64_t absent_ns, seen_ns;
+    } unread;
 };
+
+/* What is known of two cameras whose frames are paired by time. All zero at first. */
+struct pairing {
+    bool trusted;
+    uint8_t doubts; /* the clear pairs that have yet to come before the cameras are trusted */
+};
+
+/* The camera has a new stream, or none. */
+void moments_restart(struct moments *moments, int64_t now_ns);
+/* For each look at the cnt0 of a camera that is not being read. */
+void moments_watch(struct moments *moments, uint64_t count, int64_t now_ns);
 
 /* For each complete frame. Sets `last`. */
 void moments_note(struct moments *moments, const struct input_settings *input,
@@ -34,6 +51,14 @@ void moments_note(struct moments *moments, const struct input_settings *input,
  * uncertain to tell counts as the earlier.
  */
 int moment_compare(const struct moment *a, const struct moment *b);
+/* Whether `b` is surely of a later moment than `a`. */
+bool moment_precedes(const struct moment *a, const struct moment *b);
+/*
+ * For two cameras whose last frames are the same moment by moment_compare: whether to believe that.
+ * If their cnt0 differ by 1 and their times by much, one camera may instead be most of a frame
+ * late.
+ */
+bool pairing_believes(struct pairing *pairing, const struct moments *a, const struct moments *b);
 /*
  * For the first frames of two cameras, when nothing shows yet how long a frame lasts: whether they
  * are the same moment after all, if no camera has another for FIRST_SILENCE_NS.

@@ -195,14 +195,14 @@ static void expect_no_mixed_set(bool has_set[MOMENTS + 1])
 
 /*
  * After a whole set of the moment `last`, each camera's frames are either used or missed, and so
- * are the sets. Where only their arrival tells moments apart, a missed set may be counted twice.
+ * are the sets.
  */
-static void expect_all_counted(uint64_t last, bool by_arrival)
+static void expect_all_counted(uint64_t last)
 {
     struct sensor_report sensors[CAMERAS_MAX];
     assert_int_equal(rig.origin_count, last);
     assert_int_equal(frame_sets_report(rig.sets, sensors), rig.missed);
-    assert_in_range(rig.missed, last - rig.formed, (by_arrival ? 2 : 1) * (last - rig.formed));
+    assert_int_equal(rig.missed, last - rig.formed);
     for (size_t i = 0; i < rig.count; i++) {
         assert_int_equal(sensors[i].frames, rig.formed);
         assert_int_equal(sensors[i].missed, last - rig.formed);
@@ -221,20 +221,11 @@ static const struct way {
 
 /*
  * Whether a moment that every camera gave must become a set. The first few need not, while the
- * default window is not known. Nor need a frame whose arrival is uncertain, as it is if the camera
- * was not read for two moments because its older frame kept its place.
+ * default window is not known.
  */
-static bool must_form(const struct way *way, const bool *whole, size_t moment)
+static bool must_form(const struct way *way, size_t moment)
 {
-    if (moment < 6)
-        return *way->input && !way->by_arrival;
-    if (!way->by_arrival)
-        return true;
-    /* Frames that are read late also shorten the period that the default window comes from. */
-    for (size_t back = 1; !*way->input && back <= 5; back++)
-        if (!whole[moment - back])
-            return false;
-    return whole[moment - 1] || whole[moment - 2];
+    return moment >= 6 || (*way->input && !way->by_arrival);
 }
 
 /*
@@ -274,10 +265,10 @@ static void play_night(bool busy)
         send_to_all(MOMENTS);
         expect_no_mixed_set(has_set);
         for (size_t moment = 1; !busy && moment < MOMENTS - 1; moment++)
-            if (whole[moment] && !has_set[moment] && must_form(way, whole, moment))
+            if (whole[moment] && !has_set[moment] && must_form(way, moment))
                 fail_because("run %zu: moment %zu has no set", run, moment);
         assert_true(rig.formed > MOMENTS / 20);
-        expect_all_counted(MOMENTS, way->by_arrival);
+        expect_all_counted(MOMENTS);
         rig_close();
     }
 }
@@ -292,6 +283,59 @@ static void a_loop_that_looks_away_never_mixes_moments(void **state)
 {
     (void)state;
     play_night(true);
+}
+
+static bool is_doubted(void)
+{
+    struct sensor_report sensors[CAMERAS_MAX];
+    frame_sets_report(rig.sets, sensors);
+    return sensors[1].doubted;
+}
+
+/* The second camera's frames come `lag_ns` late, and its cnt0 falls behind by 1 at `slip`. */
+static void play_lagging(uint64_t first, int64_t lag_ns, uint64_t slip)
+{
+    uint64_t late = first;
+    for (uint64_t moment = first + 2; moment < MOMENTS; moment++) {
+        for (; time_of(late) + lag_ns < time_of(moment); late++) {
+            run_until(time_of(late) + lag_ns);
+            send_at(1, late, made_up_ns);
+            ((struct milk_header *)rig.cameras[1].stream->header)->cnt0 -= late >= slip;
+            run_for(1);
+        }
+        run_until(time_of(moment));
+        send_at(0, moment, made_up_ns);
+        run_for(1);
+    }
+}
+
+/* The stamps are those of a driver that gives the time of writing, or there are none. */
+static void a_camera_that_is_most_of_a_frame_late_is_never_paired_with_the_next(void **state)
+{
+    (void)state;
+    for (int64_t run = 0; run < 2 * 15; run++) {
+        int64_t tenths = run / 2;
+        if (tenths == 5 || tenths == 10)
+            continue;
+        rig_open_alike(run % 2 ? STAMPS_NONE : STAMPS_OF_TRIGGER, 2, "");
+        play_lagging(1, tenths * PERIOD_NS / 10, MOMENTS / 2);
+        expect_no_mixed_set((bool[MOMENTS + 1]){0});
+        assert_int_equal(is_doubted(), tenths > 5);
+        assert_true(tenths > 5 || rig.formed > MOMENTS - 10);
+        rig_close();
+    }
+}
+
+static void cameras_whose_counts_differ_by_one_are_paired_if_the_times_are_clear(void **state)
+{
+    (void)state;
+    for (int given = 0; given < 2; given++) {
+        rig_open_alike(STAMPS_OF_TRIGGER, 2, given ? "window = 4e-4;" : "");
+        play_lagging(2, PERIOD_NS / (given ? 4 : 17), 0);
+        expect_no_mixed_set((bool[MOMENTS + 1]){0});
+        assert_true(!is_doubted() && rig.formed > MOMENTS - 10);
+        rig_close();
+    }
 }
 
 static void the_window_decides_whether_two_times_agree(void **state)
@@ -447,7 +491,7 @@ static void a_dropped_set_is_missed_only_if_it_had_begun(void **state)
     send(0, 2);
     send_to_all(3);
     assert_int_equal(rig.formed, 2);
-    expect_all_counted(3, false);
+    expect_all_counted(3);
     rig_close();
 }
 
@@ -457,6 +501,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sets_test(every_moment_that_all_cameras_give_becomes_a_set),
         sets_test(a_loop_that_looks_away_never_mixes_moments),
+        sets_test(a_camera_that_is_most_of_a_frame_late_is_never_paired_with_the_next),
+        sets_test(cameras_whose_counts_differ_by_one_are_paired_if_the_times_are_clear),
         sets_test(the_window_decides_whether_two_times_agree),
         sets_test(a_frame_keeps_its_place_for_a_camera_that_is_behind),
         sets_test(the_first_frames_are_a_set_if_silence_follows),
