@@ -105,6 +105,7 @@ void archive_flush(struct archive *archive)
         archive->stopped = false;
         log_notice("recording again in %s", archive->folder.path);
     }
+    folder_forget_room(&archive->folder);
     publish(archive, NULL);
 }
 
@@ -131,6 +132,9 @@ static void take_settings(struct archive *archive, const struct record_settings 
     archive->measure_due |= moves || archive->folder.over_budget;
     archive->folder.budget = (uint64_t)record->max_bytes;
     archive->folder.over_budget = false;
+    archive->folder.min_free_share = record->min_free_share;
+    if (moves)
+        folder_forget_room(&archive->folder);
     archive->series.every = record->every;
 }
 

@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -77,6 +79,21 @@ uint64_t folder_measure(const char *directory, const char *loop)
     return bytes;
 }
 
+/* A file system that tells no size sets no limit. */
+static uint64_t find_room(const struct folder *folder)
+{
+    struct statvfs disk;
+    if (folder->min_free_share == 0 || statvfs(folder->path, &disk) < 0 || disk.f_blocks == 0)
+        return UINT64_MAX;
+    uint64_t kept = (uint64_t)ceil(folder->min_free_share * (double)disk.f_blocks);
+    return disk.f_bavail > kept ? (disk.f_bavail - kept) * disk.f_frsize : 0;
+}
+
+void folder_forget_room(struct folder *folder)
+{
+    folder->knows_room = false;
+}
+
 int folder_charge(struct folder *folder, uint64_t bytes, struct error *err)
 {
     if (folder->budget > 0 && folder->used + bytes > folder->budget) {
@@ -86,6 +103,15 @@ int folder_charge(struct folder *folder, uint64_t bytes, struct error *err)
                             " are used; raise it, or move recordings away and reload",
                             folder->budget, folder->used);
     }
+    if (!folder->knows_room)
+        folder->room = find_room(folder);
+    folder->knows_room = true;
+    if (bytes > folder->room)
+        return fail_runtime(err,
+                            "less than record.min_free_share, %g, of the disk with %s would stay "
+                            "free; make room there, or lower the share",
+                            folder->min_free_share, folder->path);
+    folder->room -= bytes;
     folder->used += bytes;
     return 0;
 }

@@ -11,6 +11,9 @@ struct folder {
     char path[PATH_MAX];
     uint64_t used, budget; /* bytes; a budget of 0 is no limit */
     bool over_budget;      /* a charge was refused */
+    double min_free_share; /* of the disk */
+    uint64_t room;         /* bytes above that share, less what was charged since they were found */
+    bool knows_room;
 };
 
 /* Makes `directory` and its parents if need be, and checks that it can be written. */
@@ -22,8 +25,13 @@ bool folder_exists(const struct folder *folder);
 /* The bytes of all the loop's recordings in `directory`. */
 uint64_t folder_measure(const char *directory, const char *loop);
 
-/* Adds to what is used, or fails if that would pass the budget. */
+/* Adds to what is used, or fails if that would pass the budget or leave too little of the disk. */
 int folder_charge(struct folder *folder, uint64_t bytes, struct error *err);
+/*
+ * Makes the next charge ask the disk for its free space, which other programs use too. Call this
+ * when all that was charged has been written.
+ */
+void folder_forget_room(struct folder *folder);
 
 /*
  * The settings, naming the folder's copy of each array that is not in `elsewhere`, which may be

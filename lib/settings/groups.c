@@ -147,6 +147,8 @@ static struct option record_options[] = {
      .help = "Starts a new file after so many records"},
     {KEY(max_bytes), OPTION_INTEGER, LIVE, RANGE(0, 1e15), .unset = "none",
      .help = "Recording stops when it has used so much disk. Nothing is deleted"},
+    {KEY(min_free_share), OPTION_REAL, LIVE, .fallback = 0.05, RANGE(0, 1),
+     .help = "Recording stops while less of the disk is free"},
     {KEY(fault_seconds), OPTION_REAL, LIVE, RANGE(0, 3600),
      .help = "Saves so many past seconds when a fault opens the loop"},
     {0},

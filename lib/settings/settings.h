@@ -58,6 +58,7 @@ struct record_settings {
     long every;
     long frames_per_file;
     long max_bytes; /* 0: no budget */
+    double min_free_share;
     double fault_seconds;
 };
 

@@ -1,7 +1,9 @@
 /* The recorder on a real pipeline, with this thread as the lead and a disk that can misbehave. */
 #include <errno.h>
+#include <ftw.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -30,6 +32,34 @@ ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
     return -1;
 }
 
+/* The disk holds the recordings and so many bytes of other programs. */
+enum { DISK_BYTES = 1000 * 1000 * 1000 };
+static _Atomic size_t others_bytes;
+static _Thread_local size_t walked_bytes;
+
+static int add_size(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)path;
+    (void)place;
+    walked_bytes += kind == FTW_F ? (size_t)status->st_size : 0;
+    return 0;
+}
+
+static size_t free_bytes(void)
+{
+    walked_bytes = others_bytes;
+    nftw("t", add_size, 4, FTW_PHYS);
+    return DISK_BYTES - walked_bytes;
+}
+
+/* Takes the place of libc's statvfs. */
+int statvfs(const char *restrict file, struct statvfs *restrict buf)
+{
+    (void)file;
+    *buf = (struct statvfs){.f_frsize = 1, .f_blocks = DISK_BYTES, .f_bavail = free_bytes()};
+    return 0;
+}
+
 enum { WIDTH = 9, HEIGHT = 7, PIXELS = WIDTH * HEIGHT, MODES = 5 };
 
 struct rig {
@@ -44,6 +74,7 @@ struct rig {
 static struct rig rig_open(const char *record)
 {
     disk = DISK_WELL;
+    others_bytes = 0;
     float matrix[MODES * PIXELS];
     random_fill(&(struct random){1}, matrix, COUNT_OF(matrix));
     save_floats("w.fits", shape_2d(PIXELS, MODES), matrix);
@@ -197,6 +228,24 @@ static void a_full_disk_stops_it_until_there_is_room(void **state)
     expect_fitsverify("t/*/*.fits", true);
 }
 
+static void it_leaves_a_twentieth_of_the_disk_free(void **state)
+{
+    (void)state;
+    struct rig rig = rig_open("");
+    others_bytes = DISK_BYTES / 20 * 19 - 100000;
+    run_frames(&rig, 2000);
+    struct record_report report = settle(&rig, 2000);
+    assert_true(report.recorded > 0 && report.dropped > 0 && !report.recording);
+    assert_contains(rig.failure.text, "record.min_free_share");
+    /* Headers are charged at the most that they may take, so a little more stays free. */
+    assert_in_range(free_bytes(), DISK_BYTES / 20, DISK_BYTES / 20 + 20000);
+    others_bytes = 0;
+    await((run_frames(&rig, 1), report_of(&rig).recording));
+    report = settle(&rig, rig.frames);
+    rig_close(&rig);
+    assert_int_equal(expect_exact_replay("t"), report.recorded);
+}
+
 static void a_kill_in_mid_write_leaves_a_valid_file(void **state)
 {
     (void)state;
@@ -286,6 +335,7 @@ int main(void)
         scratch_test(keeps_the_frames_of_every_type_as_they_were_processed),
         scratch_test(a_hung_disk_costs_counted_drops),
         scratch_test(a_full_disk_stops_it_until_there_is_room),
+        scratch_test(it_leaves_a_twentieth_of_the_disk_free),
         scratch_test(a_kill_in_mid_write_leaves_a_valid_file),
         scratch_test(keeps_one_frame_in_so_many_but_all_before_a_fault),
         cmocka_unit_test(the_ring_keeps_messages_whole_and_in_order),
