@@ -1,14 +1,17 @@
 #include "lib/record/replay.h"
 
 #include <fenv.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "kernels/cpu/isa.h"
 #include "lib/record/replay_output.h"
 #include "lib/record/state_pieces.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/progress.h"
+#include "lib/util/team.h"
 
 struct replay {
     const struct replay_options *options;
@@ -27,11 +30,48 @@ bool replay_is_trial(const struct replay_options *options)
     return options->settings || options->change_count > 0;
 }
 
+/* The threads that a multiply on one CPU thread could keep busy, with a megabyte for each. */
+static double threads_wanted(const struct split_request *request)
+{
+    if (request->device_count != 1 || request->devices->kind != DEVICE_CPU ||
+        request->devices->host[0])
+        return 0;
+    return (double)(request->rows * request->columns * precision_bytes(request->precision)) / 1e6;
+}
+
+/*
+ * `--device cpu` stands for up to half of the processors, since a loop may need the others. The
+ * multiplies run in turn, so their total time is least if they share by the roots of their sizes.
+ * The number of threads changes no bit.
+ */
+static struct device_pool *plan(const struct replay_options *options,
+                                const struct generation *generation, struct error *err)
+{
+    static const struct device_id cpus[DEVICES_MAX] = {{.kind = DEVICE_CPU}};
+    struct loop_demand demand;
+    jobs_demand(generation, &demand);
+    struct split_request *end = demand.requests + (options->device ? demand.request_count : 0);
+    size_t threads = min_size(max_size(team_processors() / 2, 1), DEVICES_MAX);
+    double roots = 0;
+    for (struct split_request *request = demand.requests; request < end; request++)
+        roots += sqrt(threads_wanted(request));
+    for (struct split_request *request = demand.requests; request < end; request++) {
+        double wanted = threads_wanted(request);
+        if (wanted < 2)
+            continue;
+        /* The replay's own thread takes a band of each multiply. */
+        double share = 1 + round((double)(threads - 1) * sqrt(wanted) / roots);
+        request->devices = cpus;
+        request->device_count = min_size((size_t)fmin(share, wanted), request->rows);
+    }
+    return device_pool_plan_alone(&demand, err);
+}
+
 /* Takes over `generation`, on failure too. */
 static int open_pipeline(struct replay *replay, struct generation *generation, const char *storages,
                          struct error *err)
 {
-    struct device_pool *pool = jobs_plan(generation, err);
+    struct device_pool *pool = plan(replay->options, generation, err);
     if (!pool) {
         generation_free(generation);
         return fail_prefix(err, "cannot use the recorded devices (see --device)");
