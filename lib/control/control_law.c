@@ -559,6 +559,17 @@ size_t control_saturated(const struct control *control)
     return control->kind == STEP_CLOSED ? count_beyond(control, 1) : 0;
 }
 
+/* The products can take much of a frame's period, and a change of gain must not repeat them. */
+static void inherit_preparation(struct control *control, const struct control *from)
+{
+    bool same_delay =
+        control->whole_delay == from->whole_delay && control->fraction == from->fraction;
+    control->predictor_prepared = control->predictor && from->predictor_prepared &&
+                                  predictor_inherit(control->predictor, from->predictor);
+    control->response_prepared = control->response && from->response_prepared && same_delay &&
+                                 modal_response_inherit(control->response, from->response);
+}
+
 void control_inherit(struct control *control, const struct control *from)
 {
     history_inherit(&control->commands, &from->commands);
@@ -572,7 +583,7 @@ void control_inherit(struct control *control, const struct control *from)
     for (size_t i = 0; i < control->modes; i++)
         if (from->vectors[MIX][i] > 0 && control->vectors[MIX][i] == 0)
             history_at(&control->integrator, 0)[i] = control_command(control)[i];
-    forget_preparation(control);
+    inherit_preparation(control, from);
 }
 
 size_t control_state_size(const struct control *control)

@@ -1,6 +1,7 @@
 #include "lib/control/modal_response.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -48,6 +49,15 @@ enum verdict modal_response_prepare(struct modal_response *response, const float
     bool delivered = multiply_run(response->multiply, response->minus_seen);
     multiply_rest(response->multiply);
     return delivered ? VERDICT_GOOD : VERDICT_NO_DEVICE;
+}
+
+bool modal_response_inherit(struct modal_response *response, const struct modal_response *from)
+{
+    if (response->multiply->weights != from->multiply->weights)
+        return false;
+    memcpy(response->minus_seen, from->minus_seen, response->modes * sizeof(float));
+    memcpy(response->multiply->product, from->multiply->product, response->modes * sizeof(float));
+    return true;
 }
 
 const float *modal_response_apply(struct modal_response *response, const float *y,

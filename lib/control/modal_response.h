@@ -20,6 +20,8 @@ void modal_response_free(struct modal_response *response);
 /* Between frames: multiplies c̄ = (1 − fraction)·newer + fraction·older. All vectors are padded. */
 enum verdict modal_response_prepare(struct modal_response *response, const float *newer,
                                     const float *older, float fraction);
+/* In place of that, for the c̄ that `from` has prepared. False unless both have one matrix. */
+bool modal_response_inherit(struct modal_response *response, const struct modal_response *from);
 /* Stores d and returns e, or NULL if they overflow. `to_true` is 1/sensor_gain. */
 const float *modal_response_apply(struct modal_response *response, const float *y,
                                   const float *to_true, float *disturbance);

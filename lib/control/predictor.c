@@ -138,6 +138,14 @@ enum verdict predictor_prepare(struct predictor *predictor, const struct history
                : VERDICT_NOT_FINITE;
 }
 
+bool predictor_inherit(struct predictor *predictor, const struct predictor *from)
+{
+    if (!predictor->older->weights || predictor->older->weights != from->older->weights)
+        return false;
+    memcpy(predictor->older_terms, from->older_terms, predictor->modes * sizeof(float));
+    return true;
+}
+
 void predictor_begin(struct predictor *predictor, const float *newest)
 {
     if (predictor->filter)

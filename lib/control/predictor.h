@@ -31,6 +31,8 @@ struct matrix_view predictor_matrix(const struct predictor *predictor, size_t mu
 /* Between frames: sums the terms that the next frame has no part in. `past` is p − 1 deep or more.
  */
 enum verdict predictor_prepare(struct predictor *predictor, const struct history *past);
+/* In place of that, for the past that `from` has prepared. False unless both have one matrix. */
+bool predictor_inherit(struct predictor *predictor, const struct predictor *from);
 /* Hands over the newest vector, which is padded and finite. A card starts on it at once. */
 void predictor_begin(struct predictor *predictor, const float *newest);
 /* The prediction, padded, or NULL if a device failed. */

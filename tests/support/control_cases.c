@@ -180,8 +180,12 @@ static void play_phase(struct rig *rig, struct phase phase, const char *fault)
         await(play_frame(rig, true));
         await_status(rig->daemon, status.state == STATUS_DEGRADED && status.rejected == 0);
     }
-    for (size_t frame = 0; frame < PHASE_FRAMES; frame++)
+    for (size_t frame = 0; frame < PHASE_FRAMES; frame++) {
+        /* A generation with the same matrices takes over the products of the one before. */
+        if (frame == PHASE_FRAMES / 2)
+            daemon_set(rig->daemon, "control.max_rejected", "50");
         play_frame(rig, false);
+    }
     assert_below(sqrt(rig->error_squares / rig->squares), 1e-5);
 }
 

@@ -30,19 +30,19 @@ static bool is_closed(size_t t)
     return t >= 3 && t != 25;
 }
 
-/* The predictor of the controller that was made last, with its multiplies on one CPU thread. */
+/* The predictors of the last two controllers, with their multiplies on one CPU thread. */
 static struct {
     struct predictor *predictor;
     struct multiply multiplies[PREDICTOR_MULTIPLIES];
     struct weights weights[PREDICTOR_MULTIPLIES];
     struct device_pool *pools[PREDICTOR_MULTIPLIES];
-} latest;
+} two_predictors[2], *latest = two_predictors;
 
 static void open_multiply(size_t index)
 {
     struct error err;
-    struct weights *weights = &latest.weights[index];
-    weights->view = predictor_matrix(latest.predictor, index);
+    struct weights *weights = &latest->weights[index];
+    weights->view = predictor_matrix(latest->predictor, index);
     if (weights->view.columns == 0)
         return;
     struct split_request request = {.stage = "test",
@@ -50,34 +50,35 @@ static void open_multiply(size_t index)
                                     .columns = weights->view.columns,
                                     .devices = &(struct device_id){.kind = DEVICE_CPU},
                                     .device_count = 1};
-    struct device_pool *pool = latest.pools[index] = device_pool_plan(&request, 1, 1, &err);
+    struct device_pool *pool = latest->pools[index] = device_pool_plan(&request, 1, 1, &err);
     assert_ok(pool && device_pool_open(pool, NULL, NULL, &err) == 0, err);
     struct split *split = device_pool_split(pool, 0);
     assert_ok(weights_load(weights, split, &err) == 0, err);
     split_use(split, weights->loaded);
-    latest.multiplies[index] = (struct multiply){.kernels = elementwise_for(cpu_isa_best()),
-                                                 .weights = weights,
-                                                 .product = padded_alloc(MODES),
-                                                 .split = split};
+    latest->multiplies[index] = (struct multiply){.kernels = elementwise_for(cpu_isa_best()),
+                                                  .weights = weights,
+                                                  .product = padded_alloc(MODES),
+                                                  .split = split};
 }
 
 static struct predictor *replace_predictor(const struct problem *problem)
 {
     struct error err;
-    predictor_free(latest.predictor);
+    latest = &two_predictors[latest == two_predictors];
+    predictor_free(latest->predictor);
     for (size_t i = 0; i < PREDICTOR_MULTIPLIES; i++) {
-        device_pool_close(latest.pools[i]);
-        free(latest.multiplies[i].product);
+        device_pool_close(latest->pools[i]);
+        free(latest->multiplies[i].product);
     }
-    memset(&latest, 0, sizeof latest);
+    memset(latest, 0, sizeof *latest);
     if (!problem->filter)
         return NULL;
-    latest.predictor = predictor_create(problem->filter, shape_2d(problem->filter_columns, MODES),
-                                        MODES, latest.multiplies, &err);
-    assert_ok(latest.predictor, err);
+    latest->predictor = predictor_create(problem->filter, shape_2d(problem->filter_columns, MODES),
+                                         MODES, latest->multiplies, &err);
+    assert_ok(latest->predictor, err);
     for (size_t i = 0; i < PREDICTOR_MULTIPLIES; i++)
         open_multiply(i);
-    return latest.predictor;
+    return latest->predictor;
 }
 
 static struct control *create(const struct problem *problem)
@@ -99,7 +100,7 @@ static bool step(struct control *control, const float *y, bool closed)
         control_commit(control, false);
     else
         control_hold(control, 1);
-    multiply_rest(&latest.multiplies[PREDICTOR_NEWEST]);
+    multiply_rest(&latest->multiplies[PREDICTOR_NEWEST]);
     control_prepare(control);
     return finite;
 }
@@ -348,7 +349,7 @@ static void a_misshapen_predictor_is_refused(void **state)
 {
     (void)state;
     struct error err;
-    assert_null(predictor_create(filled(0, 12), shape_2d(3, 4), 3, latest.multiplies, &err));
+    assert_null(predictor_create(filled(0, 12), shape_2d(3, 4), 3, latest->multiplies, &err));
     assert_contains(err.text, "[3·p, 3] or [p, 3]");
 }
 
