@@ -48,18 +48,15 @@ def time_baselines(arguments: argparse.Namespace) -> dict[str, Any]:
                 )
             )
             stack.callback(processes[name].kill)
-
-        def line_from(name: str) -> bytes:
-            output = processes[name].stdout
-            if not output or not (line := output.readline()):
-                raise SystemExit(f"the baseline of {name} failed")
-            return bytes(line)
-
-        for name in processes:
-            line_from(name)
+        for name, process in processes.items():
+            if not process.stdout or not process.stdout.readline():
+                raise SystemExit(f"the baseline of {name} did not get ready")
         results = {}
         for name, process in processes.items():
-            results[name] = json.loads(process.communicate(b"\n")[0] or line_from(name))
+            output = process.communicate(b"\n")[0]
+            if process.returncode:
+                raise SystemExit(f"the baseline of {name} failed")
+            results[name] = json.loads(output)
             print(name, results[name], file=sys.stderr, flush=True)
         return results
 

@@ -12,7 +12,7 @@
 struct sensor_model;
 
 /* The generation must outlast the model. */
-struct sensor_model *sensor_model_create(const struct generation *generation, size_t sensor,
+struct sensor_model *sensor_model_create(const struct generation *generation, size_t index,
                                          struct error *err);
 /* Takes NULL. */
 void sensor_model_free(struct sensor_model *model);
