@@ -81,13 +81,28 @@ void log_generation(const struct generation *generation, const struct generation
     log_warnings(generation);
 }
 
+/* Where a sensor's pixels are worked on. False if there is nothing to say of that. */
+static bool describe_sensor(const struct device_pool *pool, size_t index, char *text, size_t size)
+{
+    const struct planned_sensor *sensor = device_pool_sensor_plan(pool, index);
+    size_t threads = device_pool_sensor_threads(pool, index);
+    if (sensor->card)
+        snprintf(text, size, "%s takes its pixels, with %d multiprocessors for the loop's sensors",
+                 sensor->card->name, sensor->multiprocessors);
+    else if (sensor->objection)
+        snprintf(text, size, "its pixels stay on %zu CPU thread%s: %s", threads,
+                 threads > 1 ? "s" : "", sensor->objection);
+    else
+        snprintf(text, size, "%zu CPU threads share its pixels", threads);
+    return sensor->card || sensor->objection || threads > 1;
+}
+
 void log_plan(const struct generation *generation, const struct device_pool *pool)
 {
-    for (size_t i = 0; i < generation->sensor_count; i++) {
-        size_t threads = device_pool_sensor_threads(pool, i);
-        if (threads > 1)
-            log_info("%s: %zu CPU threads share its pixels", generation->sensors[i].label, threads);
-    }
+    char text[DEVICE_TEXT_SIZE];
+    for (size_t i = 0; i < generation->sensor_count; i++)
+        if (describe_sensor(pool, i, text, sizeof text))
+            log_info("%s: %s", generation->sensors[i].label, text);
     for (size_t i = 0; i < generation->job_count; i++) {
         const struct split_plan *split = device_pool_plan_of(pool, i);
         if (split->choice[0])
@@ -135,9 +150,9 @@ void print_plan(FILE *out, const struct generation *generation, const struct dev
         if (generation->sensor_count > 1)
             fprintf(out, ", gives %zu values", shape_count(sensor->last->form.shape));
         fputs(inputs_seen(inputs, i) ? "\n" : " (assumed: it does not exist yet)\n", out);
-        size_t threads = device_pool_sensor_threads(pool, i);
-        if (threads > 1)
-            fprintf(out, "%-12s %zu CPU threads share its pixels\n", "", threads);
+        char text[DEVICE_TEXT_SIZE];
+        if (describe_sensor(pool, i, text, sizeof text))
+            fprintf(out, "%-12s %s\n", "", text);
     }
     print_parts(out, generation, pool);
     for (size_t i = 0; i < generation->arrays->count; i++) {

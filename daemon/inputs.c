@@ -332,8 +332,11 @@ static void drop_if_outdated(struct inputs *inputs, size_t sensor)
     if (!input->camera.named.stream)
         return;
     enum stream_health health = named_stream_check(&input->camera.named);
-    if (health == STREAM_CURRENT)
+    if (health == STREAM_CURRENT) {
+        if (input->camera.named.reader)
+            loop_renew_input(inputs->loop, sensor);
         return;
+    }
     log_warning("input stream %s %s", input->settings->stream, stream_health_text(health));
     if (input->camera.named.reader)
         loop_set_input(inputs->loop, sensor, NULL, ELEMENT_NONE);

@@ -22,6 +22,12 @@ enum { MISFIT_FRAMES = 8 };
 /* A sensor's period is measured over at least so many of its frames. */
 enum { PERIOD_FRAMES = 8 };
 
+/* How a sensor that is on a card shows among the devices. */
+struct sensor_line {
+    size_t stage, rows;
+    const struct device *told; /* the card whose loss has been told */
+};
+
 struct monitor {
     pthread_t thread;
     sem_t ending;
@@ -38,6 +44,8 @@ struct monitor {
     bool lost[PARTS_MAX][PART_JOBS_MAX][DEVICES_MAX];     /* their bands whose loss has been told */
     size_t sensor_parts[SENSORS_MAX + 1]; /* where each sensor's begin, and the last one's end */
     size_t mirror_parts[MIRRORS_MAX];
+    const struct device_pool *pool;
+    struct sensor_line sensor_lines[SENSORS_MAX];
     uint64_t lost_in_silence[SENSORS_MAX]; /* frames in slices */
     struct loop_report report;
     struct error obstacles[OBSTACLES];
@@ -241,6 +249,24 @@ static void fill_device(struct monitor *monitor, size_t stage, bool *told, struc
     device->lost = band.failure;
 }
 
+static void fill_sensor_card(struct monitor *monitor, size_t sensor, bool lost)
+{
+    const struct device *card =
+        monitor->pool ? device_pool_sensor_card(monitor->pool, sensor, lost) : NULL;
+    if (!card)
+        return;
+    struct sensor_line *line = &monitor->sensor_lines[sensor];
+    struct band_status band = {
+        .engine = "resident",
+        .rows = lost ? 0 : line->rows,
+        .time_us = lost ? 0 : monitor->report.readings.time_us[monitor->sensor_parts[sensor]],
+        .failure = lost ? device_failure(card) : NULL};
+    device_name(card->id, band.device);
+    bool told = line->told == card;
+    fill_device(monitor, line->stage, &told, band);
+    line->told = lost ? card : line->told;
+}
+
 static void fill_devices(struct monitor *monitor)
 {
     monitor->status.device_count = 0;
@@ -252,6 +278,10 @@ static void fill_devices(struct monitor *monitor)
             for (size_t band = 0; band < count; band++)
                 fill_device(monitor, stage, &monitor->lost[stage][job][band], bands[band]);
         }
+    }
+    for (size_t i = 0; i < monitor->status.sensor_count; i++) {
+        fill_sensor_card(monitor, i, true);
+        fill_sensor_card(monitor, i, false);
     }
 }
 
@@ -368,6 +398,9 @@ static void list_stages(struct monitor *monitor, const struct generation *genera
         snprintf(status->stages[place].name, sizeof status->stages[place].name, "%s", part->name);
         snprintf(status->stages[place].output, STATUS_NAME_SIZE, "%s", output ? output : "");
         monitor->parts[place] = part->place;
+        if (part->place < generation->first_shared_stage)
+            monitor->sensor_lines[part->group->unit] =
+                (struct sensor_line){place, part->form.count, NULL};
         for (size_t job = 0; job < part->job_count; job++)
             monitor->splits[place][job] = part->jobs[job].multiply->split;
     }
@@ -467,6 +500,7 @@ void monitor_watch(struct monitor *monitor, struct loop *loop, const struct pipe
 {
     pthread_mutex_lock(&monitor->mutex);
     monitor->loop = loop;
+    monitor->pool = pipeline ? pipeline_pool(pipeline) : NULL;
     if (loop)
         atomic_store(&monitor->hurried, false);
     if (pipeline) {

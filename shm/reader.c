@@ -201,6 +201,11 @@ struct shape reader_shape(const struct reader *reader)
     return reader->shape;
 }
 
+const struct stream *reader_stream(const struct reader *reader)
+{
+    return reader->stream;
+}
+
 int reader_semaphore(const struct reader *reader)
 {
     return reader->index;
@@ -526,8 +531,9 @@ static bool slot_unchanged(const struct reader *reader, uint64_t count)
            !stream_broken(reader->stream);
 }
 
-static bool slices_unchanged(struct reader *reader)
+static bool slices_unchanged(struct reader *reader, size_t first_slice)
 {
+    reader->progress.verified = min_size(reader->progress.verified, first_slice);
     uint64_t witnesses[WITNESSES];
     read_witnesses(reader, witnesses);
     shared_fence(memory_order_acquire);
@@ -550,7 +556,7 @@ static bool frame_unchanged(const struct reader *reader, const struct frame *fra
 bool reader_intact(struct reader *reader, const struct frame *frame)
 {
     if (reader->progress.slices)
-        return slices_unchanged(reader);
+        return slices_unchanged(reader, frame->first_slice);
     bool intact =
         reader->depth > 1 ? slot_unchanged(reader, frame->count) : frame_unchanged(reader, frame);
     if (!intact)

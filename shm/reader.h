@@ -81,6 +81,7 @@ void reader_close(struct reader *reader);
 
 /* The shape of one frame, which in a ring has two axes. Any thread may call. */
 struct shape reader_shape(const struct reader *reader);
+const struct stream *reader_stream(const struct reader *reader);
 /* The index claimed, or -1. Any thread. */
 int reader_semaphore(const struct reader *reader);
 /*
@@ -114,7 +115,8 @@ int64_t reader_sleep(struct reader *reader, int64_t deadline_ns);
 
 /*
  * Whether the writer left the pixels alone while they were used. Call this once for each frame or
- * range, after the last use of the pixels. If false, the frame counts as missed.
+ * range, after the last use of the pixels. If false, the frame counts as missed. A caller that has
+ * read earlier slices again lowers `first_slice` to the first of them.
  */
 bool reader_intact(struct reader *reader, const struct frame *frame);
 

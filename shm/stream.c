@@ -343,6 +343,11 @@ uint64_t stream_count(const struct stream *stream)
     return load_acquire(&stream->header->cnt0);
 }
 
+struct timespec stream_created(const struct stream *stream)
+{
+    return time_from_milk(&stream->header->creationtime);
+}
+
 bool stream_broken(const struct stream *stream)
 {
     return load_relaxed(&stream->sigbus->faulted);

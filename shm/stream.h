@@ -55,7 +55,8 @@ void stream_close(struct stream *stream);
 /* Real-time. */
 const struct stream_info *stream_info(const struct stream *stream);
 const void *stream_pixels(const struct stream *stream);
-uint64_t stream_count(const struct stream *stream); /* cnt0 */
+uint64_t stream_count(const struct stream *stream);          /* cnt0 */
+struct timespec stream_created(const struct stream *stream); /* as the header says now */
 bool stream_broken(const struct stream *stream);
 
 /*

@@ -3,12 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "shm/mapping.h"
 
 enum { MAX_POSTS = 10, PREPARE_BYTES = 16384 };
+/*
+ * A card fetches pixels that lie in a core's cache at half the bus's speed. So a camera's large
+ * frames and slices are stored past the cache. Smaller ones are read by a core, or gain nothing.
+ */
+enum { PAST_CACHE_BYTES = 64 << 10 };
 enum { TRIGGER_IMMEDIATE = 0, TRIGGER_COUNT = 1, TRIGGER_SEMAPHORE = 3, TRIGGER_RECEIVED = 2 };
 
 struct writer {
@@ -228,9 +236,54 @@ uint64_t writer_commit(struct writer *writer, const struct frame *origin)
     return count;
 }
 
+static void store_past_cache(char *to, const char *from, size_t bytes)
+{
+    size_t at = 0;
+#ifdef __x86_64__
+    at = min_size(-(uintptr_t)to % CACHE_LINE, bytes);
+    memcpy(to, from, at);
+    for (size_t end = at + (bytes - at) / CACHE_LINE * CACHE_LINE; at < end; at += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
+#endif
+    memcpy(to + at, from + at, bytes - at);
+}
+
+/* Such stores are not ordered with others, unless a fence stands between them. */
+static void fence_past_cache(void)
+{
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
+void writer_fill(struct writer *writer, const struct slice_map *map, size_t slice,
+                 const void *frame)
+{
+    const enum element_type type = writer->stream->file.format.type;
+    const size_t size = element_size(type);
+    const struct pixel_run whole = {0, writer->frame_bytes / size};
+    size_t count = 1, bytes = 0;
+    const struct pixel_run *runs = map ? slice_map_runs(map, slice, slice + 1, &count) : &whole;
+    for (size_t i = 0; i < count; i++)
+        bytes += runs[i].count * size;
+    const bool past_cache = bytes >= PAST_CACHE_BYTES && element_is_integer(type);
+    char *pixels = writer_begin(writer);
+    if (past_cache)
+        fence_past_cache();
+    for (const struct pixel_run *run = runs; run < runs + count; run++) {
+        const char *from = (const char *)frame + run->first * size;
+        if (past_cache)
+            store_past_cache(pixels + run->first * size, from, run->count * size);
+        else
+            memcpy(pixels + run->first * size, from, run->count * size);
+    }
+    if (past_cache)
+        fence_past_cache();
+}
+
 uint64_t writer_write(struct writer *writer, const void *pixels, const struct frame *origin)
 {
-    memcpy(writer_begin(writer), pixels, writer->frame_bytes);
+    writer_fill(writer, NULL, 0, pixels);
     return writer_commit(writer, origin);
 }
 
@@ -271,7 +324,6 @@ uint64_t writer_commit_slice(struct writer *writer, size_t slice, size_t slices,
 uint64_t writer_write_slice(struct writer *writer, const struct slice_map *map, size_t slice,
                             const void *frame, const struct frame *origin)
 {
-    slice_map_copy_pixels(map, slice, writer_begin(writer), frame,
-                          element_size(writer->stream->file.format.type));
+    writer_fill(writer, map, slice, frame);
     return writer_commit_slice(writer, slice, map->slices, origin);
 }

@@ -21,6 +21,13 @@ void writer_prepare(const struct writer *writer);
 /* Raises the write flag and returns the pixels to fill: in a ring, the next slice. */
 void *writer_begin(struct writer *writer);
 
+/*
+ * Begins, and copies from a whole frame of the stream's own type: all of it if `map` is NULL, and
+ * otherwise one slice. Large frames of integers are stored in the way that suits a card.
+ */
+void writer_fill(struct writer *writer, const struct slice_map *map, size_t slice,
+                 const void *frame);
+
 /* Sets cnt1 of a stream that is not a ring, between begin and commit. */
 void writer_set_index(struct writer *writer, uint64_t index);
 

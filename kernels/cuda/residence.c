@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "kernels/cuda/holdings.h"
 #include "kernels/cuda/resident_kernel.h"
+#include "kernels/cuda/sensor_kernel.h"
 
 /* All with a card's first user, since a later one may open beside another loop's running kernel. */
 static int load_kernels(int card, struct error *err)
@@ -12,7 +13,8 @@ static int load_kernels(int card, struct error *err)
     static _Atomic uint64_t loaded_cards;
     if (atomic_load(&loaded_cards) >> card & 1)
         return 0;
-    if (cuda_check(resident_load_kernels(card), "loading the kernel", err) < 0)
+    if (cuda_check(resident_load_kernels(card), "loading the kernel", err) < 0 ||
+        cuda_check(sensor_load_kernel(card), "loading the kernel for sensors", err) < 0)
         return -1;
     atomic_fetch_or(&loaded_cards, UINT64_C(1) << card);
     return 0;

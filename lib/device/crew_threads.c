@@ -20,7 +20,7 @@ struct crew_threads {
 
 /* The plan. */
 
-static double slice_us(const struct sensor_request *sensor, size_t threads)
+double crew_slice_us(const struct sensor_request *sensor, size_t threads)
 {
     double alone = sensor->work_us / (double)sensor->slices;
     return threads == 1 ? alone
@@ -33,7 +33,7 @@ size_t crew_size_for(const struct sensor_request *sensor)
         return sensor->device_count;
     size_t best = 1;
     for (size_t threads = 2; threads <= SHARES_MAX; threads++)
-        best = slice_us(sensor, threads) < slice_us(sensor, best) ? threads : best;
+        best = crew_slice_us(sensor, threads) < crew_slice_us(sensor, best) ? threads : best;
     return best;
 }
 
@@ -42,7 +42,8 @@ static double sensors_us(const struct sensor_request *sensors, size_t count, siz
 {
     double time = 0;
     for (const struct sensor_request *sensor = sensors; sensor < sensors + count; sensor++)
-        time += (double)sensor->slices * slice_us(sensor, min_size(threads, crew_size_for(sensor)));
+        time += (double)sensor->slices *
+                crew_slice_us(sensor, min_size(threads, crew_size_for(sensor)));
     return time;
 }
 

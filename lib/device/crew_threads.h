@@ -11,6 +11,8 @@ struct crew_plan {
     size_t own;  /* further threads, which only sensors use */
 };
 
+/* A guess at the time of one of the sensor's slices on so many threads. */
+double crew_slice_us(const struct sensor_request *sensor, size_t threads);
 /* The threads that a sensor would like, with the lead: those that it names, or the fastest. */
 size_t crew_size_for(const struct sensor_request *sensor);
 /*

@@ -111,13 +111,40 @@ int division_start_plan(struct division *division, const struct split_request *r
     return 0;
 }
 
+struct device *division_find(struct division *division, struct device_id id, struct error *err)
+{
+    pthread_mutex_lock(&division->lock);
+    struct device *device = device_set_find(division->devices, id, err);
+    if (device)
+        division->cards[device->place] = device;
+    pthread_mutex_unlock(&division->lock);
+    return device;
+}
+
+/* The multiplies keep their devices, and divide what the sensors leave of them. */
+static int place_sensors(struct sensor_plan *sensors, struct split_plan *plans, size_t count,
+                         struct claim *others, struct claim *needs, struct error *err)
+{
+    sensor_plan_place(sensors, plans, count, others, needs);
+    bool any = false;
+    for (size_t place = 0; place < DEVICE_SET_SIZE; place++) {
+        any |= needs[place].loops > 0;
+        others[place].bands += needs[place].bands;
+        others[place].bytes += needs[place].bytes;
+        others[place].multiprocessors += needs[place].multiprocessors;
+    }
+    return any && plan_divide(plans, count, others, err).excess > 0 ? -1 : 0;
+}
+
 int division_place(struct division *division, size_t loop, struct split_plan *plans, size_t count,
-                   size_t cores, struct error *err)
+                   struct sensor_plan *sensors, size_t cores, struct error *err)
 {
     struct claim others[DEVICE_SET_SIZE], needs[DEVICE_SET_SIZE] = {0};
     pthread_mutex_lock(&division->lock);
     sum_other_claims(division, loop, others);
     int result = settle(division, plans, count, cores, others, err);
+    if (result == 0)
+        result = place_sensors(sensors, plans, count, others, needs, err);
     for (size_t s = 0; result == 0 && s < count; s++)
         split_plan_claim(&plans[s], needs);
     raise_claims(division->loops[loop].claims, needs);

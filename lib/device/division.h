@@ -7,7 +7,7 @@
 #ifndef LIB_DEVICE_DIVISION_H
 #define LIB_DEVICE_DIVISION_H
 
-#include "lib/device/plan.h"
+#include "lib/device/sensor_plan.h"
 
 enum { LOOPS_MAX = 16 };
 
@@ -47,9 +47,11 @@ struct loop_cores division_cores(const struct division *division, size_t loop);
 /* Checks a request, and starts its plan with the devices that it names. */
 int division_start_plan(struct division *division, const struct split_request *request,
                         struct split_plan *plan, struct error *err);
+/* A device of this host, which lasts as long as the division. */
+struct device *division_find(struct division *division, struct device_id id, struct error *err);
 /* Completes a loop's plans with choose_devices and plan_settle, and claims what they take. */
 int division_place(struct division *division, size_t loop, struct split_plan *plans, size_t count,
-                   size_t cores, struct error *err);
+                   struct sensor_plan *sensors, size_t cores, struct error *err);
 /*
  * Claims room for the bands of `added` while those of `present` still run. False, and nothing is
  * claimed, if a card lacks the memory or the work queues for both, or would need two engines.

@@ -17,8 +17,11 @@ struct device_pool {
     bool thread_is_stuck;    /* and may yet touch the devices */
     bool return_needs_pause; /* the last try to take a worker back beside the frames showed that */
     struct crew_threads *crew; /* in force, or NULL */
-    size_t sensor_count;
-    struct sensor_request sensors[SENSOR_REQUESTS_MAX]; /* without their names and devices */
+    struct sensor_plan sensors;
+    struct sensor_cards *cards;                                       /* in force, or NULL */
+    const struct sensor_view *views[SENSOR_REQUESTS_MAX][BAND_SLOTS]; /* that are loaded */
+    /* For any thread: each sensor's card, and the last one that it has lost. */
+    _Atomic(struct device *) sensor_cards[SENSOR_REQUESTS_MAX], lost_cards[SENSOR_REQUESTS_MAX];
     size_t count;
     struct split_request requests[POOL_SPLITS_MAX]; /* their lists of devices are in `named` */
     struct device *named[POOL_SPLITS_MAX][DEVICES_MAX];
@@ -53,25 +56,34 @@ static int add_request(struct device_pool *pool, const struct split_request *req
 static int add_sensor(struct device_pool *pool, const struct sensor_request *sensor,
                       struct error *err)
 {
+    struct planned_sensor *own = &pool->sensors.sensors[pool->sensors.count++];
+    *own = (struct planned_sensor){*sensor, .named = sensor->device_count > 0};
     for (size_t i = 0; i < sensor->device_count; i++) {
         char name[DEVICE_NAME_SIZE];
         device_name(sensor->devices[i], name);
-        if (sensor->devices[i].kind != DEVICE_CPU || sensor->devices[i].host[0])
+        if (sensor->devices[i].host[0])
             return fail_input(err,
-                              "%s.devices: a sensor cannot run on %s; name \"cpu\" once for "
-                              "each thread, or leave the key out",
+                              "%s.devices: a sensor cannot run on %s; name a card of this host, "
+                              "or \"cpu\" once for each thread, or leave the key out",
                               sensor->name, name);
+        if (sensor->devices[i].kind == DEVICE_CPU)
+            continue;
+        struct device *card = division_find(pool->division, sensor->devices[i], err);
+        if (!card)
+            return fail_prefix(err, "%s.devices", sensor->name);
+        own->named_cards[own->named_card_count++] = card;
     }
-    struct sensor_request *own = &pool->sensors[pool->sensor_count++];
-    *own = *sensor;
-    own->name = NULL;
-    own->devices = NULL;
+    own->request.name = NULL;
+    own->request.devices = NULL;
+    own->request.device_count -= own->named_card_count;
     return 0;
 }
 
-static int place(const struct device_pool *pool, struct split_plan *plans, struct error *err)
+static int place(struct device_pool *pool, struct split_plan *plans, struct error *err)
 {
-    return division_place(pool->division, pool->loop, plans, pool->count, pool->cores.cores, err);
+    pool->sensors.cores = pool->cores.cores;
+    return division_place(pool->division, pool->loop, plans, pool->count, &pool->sensors,
+                          pool->cores.cores, err);
 }
 
 /* The threads of the first `count` plans, the lead included. */
@@ -86,7 +98,9 @@ static size_t count_threads(const struct split_plan *plans, size_t count)
 static struct crew_plan plan_crew(const struct device_pool *pool, const struct split_plan *plans)
 {
     size_t taken = min_size(count_threads(plans, pool->count), pool->cores.cores);
-    return crew_plan_for(pool->sensors, pool->sensor_count, plans, pool->count,
+    struct sensor_request requests[SENSOR_REQUESTS_MAX];
+    sensor_plan_requests(&pool->sensors, requests);
+    return crew_plan_for(requests, pool->sensors.count, plans, pool->count,
                          pool->cores.cores - taken);
 }
 
@@ -151,7 +165,13 @@ size_t device_pool_threads(const struct device_pool *pool)
 size_t device_pool_sensor_threads(const struct device_pool *pool, size_t sensor)
 {
     struct crew_plan crew = plan_crew(pool, pool->plans);
-    return min_size(1 + crew.lent + crew.own, crew_size_for(&pool->sensors[sensor]));
+    const struct planned_sensor *planned = &pool->sensors.sensors[sensor];
+    return planned->card ? 1 : min_size(1 + crew.lent + crew.own, crew_size_for(&planned->request));
+}
+
+const struct planned_sensor *device_pool_sensor_plan(const struct device_pool *pool, size_t sensor)
+{
+    return &pool->sensors.sensors[sensor];
 }
 
 const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index)
@@ -251,18 +271,38 @@ static void list_bands(const struct device_pool *pool, struct bands **bands)
         bands[s] = pool->group ? split_bands(device_pool_split(pool, s)) : NULL;
 }
 
-/* Puts all three in force between two frames, and closes what they replace. Takes over `crew`. */
+static void show_cards(struct device_pool *pool)
+{
+    for (size_t i = 0; i < pool->sensors.count; i++) {
+        struct device *before = pool->sensor_cards[i];
+        if (before && device_failure(before))
+            pool->lost_cards[i] = before;
+        /* While a plan is being made ready, a lost card still shows that one is needed. */
+        if (pool->cards)
+            pool->sensor_cards[i] = sensor_cards_device(pool->cards, i);
+    }
+}
+
+/*
+ * Puts all four in force between two frames, and closes what they replace. Takes over `crew`, and
+ * `cards`, which may be those in force.
+ */
 static int switch_to(struct device_pool *pool, const struct split_plan *plans,
-                     struct bands *const *bands, struct crew_threads *crew, struct error *err)
+                     struct bands *const *bands, struct crew_threads *crew,
+                     struct sensor_cards *cards, struct error *err)
 {
     struct bands *before[POOL_SPLITS_MAX] = {0};
     list_bands(pool, before);
-    if (split_group_switch(pool->group, plans, bands, crew, err) < 0) {
+    if (split_group_switch(pool->group, plans, bands, crew, cards, err) < 0) {
         crew_threads_close(crew);
+        sensor_cards_close(cards != pool->cards ? cards : NULL);
         return -1;
     }
     crew_threads_close(pool->crew);
     pool->crew = crew;
+    sensor_cards_close(cards != pool->cards ? pool->cards : NULL);
+    pool->cards = cards;
+    show_cards(pool);
     close_unused(pool, before);
     memmove(pool->plans, plans, pool->count * sizeof *plans);
     return 0;
@@ -282,6 +322,7 @@ struct attempt {
     struct split_plan *plans;
     struct bands *bands[POOL_SPLITS_MAX]; /* those that are kept, and then the new ones too */
     struct crew_threads *crew;
+    struct sensor_cards *cards;        /* as `bands` */
     const struct split_request *sizes; /* as for device_pool_resize, or NULL */
     bool recovery; /* only then is a sound device lost if new bands fail on it */
     bool pause;    /* bands that are not kept close first, and their multiplies fail meanwhile */
@@ -290,7 +331,19 @@ struct attempt {
     struct device *on_trial[DEVICE_SET_SIZE]; /* the workers' devices that it takes back */
 };
 
-/* Opens bands, and loads their matrices, for each split that keeps none; and then the crew. */
+static int prepare_cards(struct device_pool *pool, struct attempt *attempt, struct error *err)
+{
+    if (attempt->cards)
+        return 0;
+    attempt->cards = sensor_cards_open(&pool->sensors, err);
+    for (size_t i = 0; attempt->cards && i < pool->sensors.count; i++)
+        for (int slot = 0; slot < BAND_SLOTS; slot++)
+            if (pool->views[i][slot])
+                sensor_cards_load(attempt->cards, i, slot, pool->views[i][slot]);
+    return attempt->cards ? 0 : -1;
+}
+
+/* Opens bands, and loads their matrices, for each split that keeps none; and then the sensors'. */
 static int prepare(struct device_pool *pool, struct attempt *attempt, struct error *err)
 {
     for (size_t s = 0; s < pool->count; s++) {
@@ -311,7 +364,10 @@ static int prepare(struct device_pool *pool, struct attempt *attempt, struct err
     places.warning = attempt->warning;
     attempt->crew = crew_threads_open(plan_crew(pool, attempt->plans), attempt->plans,
                                       attempt->bands, pool->count, places, err);
-    return attempt->crew ? 0 : -1;
+    if (attempt->crew && prepare_cards(pool, attempt, err) == 0)
+        return 0;
+    crew_threads_close(attempt->crew);
+    return -1;
 }
 
 /* Each multiply that names a device that is back gets its whole list of devices again. */
@@ -341,7 +397,8 @@ static void end_trial(const struct attempt *attempt, bool passed)
 /* The one way to any plan, the first too: prepare beside the frames, and switch between two. */
 static int take_up(struct device_pool *pool, struct attempt *attempt, struct error *err)
 {
-    if (attempt->pause && switch_to(pool, attempt->plans, attempt->bands, NULL, err) < 0)
+    if (attempt->pause &&
+        switch_to(pool, attempt->plans, attempt->bands, NULL, attempt->cards, err) < 0)
         return -1;
     int result = prepare(pool, attempt, err);
     /* A sound card that refused the new bands may yet take them once the old ones are closed. */
@@ -351,7 +408,8 @@ static int take_up(struct device_pool *pool, struct attempt *attempt, struct err
     if (result == 0) {
         /* The trial ends first, since a frame does not run on a device that shows a failure. */
         end_trial(attempt, true);
-        result = switch_to(pool, attempt->plans, attempt->bands, attempt->crew, err);
+        result =
+            switch_to(pool, attempt->plans, attempt->bands, attempt->crew, attempt->cards, err);
         for (size_t i = 0; result < 0 && i < attempt->trial_count; i++)
             device_lose(attempt->on_trial[i], "a frame did not end in time for its return");
     }
@@ -401,6 +459,8 @@ static int plan_again(struct device_pool *pool, struct attempt *attempt, bool ma
     /* A card's memory is freed only when no resident kernel runs, so no band can be kept. */
     if (crowded)
         memset(attempt->bands, 0, sizeof attempt->bands);
+    attempt->cards =
+        !crowded && sensor_cards_match(pool->cards, &pool->sensors) ? pool->cards : NULL;
     attempt->pause = attempt->recovery || crowded;
     return 0;
 }
@@ -438,6 +498,11 @@ int device_pool_resize(struct device_pool *pool, const struct split_request *siz
 
 bool device_pool_needs_recovery(const struct device_pool *pool)
 {
+    for (size_t i = 0; i < pool->sensors.count; i++) {
+        const struct device *card = pool->sensor_cards[i];
+        if (card && device_failure(card))
+            return true;
+    }
     for (size_t s = 0; pool->group && s < pool->count; s++)
         if (!split_is_sound(device_pool_split(pool, s)))
             return true;
@@ -486,9 +551,39 @@ struct split *device_pool_split(const struct device_pool *pool, size_t index)
     return split_group_member(pool->group, index);
 }
 
-struct crew device_pool_crew(const struct device_pool *pool, const struct sensor_request *sensor)
+struct crew device_pool_crew(const struct device_pool *pool, size_t index,
+                             const struct sensor_request *sensor)
 {
-    return (struct crew){pool->group, crew_size_for(sensor)};
+    struct sensor_request on_cpu = *sensor;
+    on_cpu.device_count = pool->sensors.sensors[index].request.device_count;
+    return (struct crew){pool->group, crew_size_for(&on_cpu)};
+}
+
+void device_pool_load_sensor(struct device_pool *pool, size_t sensor,
+                             const struct sensor_view *view, struct sensor_job *job)
+{
+    int slot = pool->views[sensor][0] != NULL;
+    *job = (struct sensor_job){pool->group, sensor, slot};
+    pool->views[sensor][slot] = view;
+    if (pool->cards)
+        sensor_cards_load(pool->cards, sensor, slot, view);
+}
+
+void device_pool_unload_sensor(struct device_pool *pool, struct sensor_job *job)
+{
+    if (pool->cards)
+        sensor_cards_unload(pool->cards, job->sensor, job->slot);
+    pool->views[job->sensor][job->slot] = NULL;
+    job->group = NULL;
+}
+
+const struct device *device_pool_sensor_card(const struct device_pool *pool, size_t sensor,
+                                             bool lost)
+{
+    const struct device *card = pool->sensor_cards[sensor];
+    if (card && lost == (device_failure(card) != NULL))
+        return card;
+    return lost ? pool->lost_cards[sensor] : NULL;
 }
 
 void device_pool_close(struct device_pool *pool)
@@ -500,6 +595,7 @@ void device_pool_close(struct device_pool *pool)
     split_group_free(pool->group);
     pool->group = NULL;
     crew_threads_close(pool->crew);
+    sensor_cards_close(pool->cards);
     close_unused(pool, bands);
     pinned_inputs_forget(&pool->pinned);
     for (size_t s = 0; s < pool->count; s++)

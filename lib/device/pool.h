@@ -8,6 +8,7 @@
 
 #include "lib/device/crew.h"
 #include "lib/device/division.h"
+#include "lib/device/sensor_job.h"
 #include "lib/device/split.h"
 #include "lib/util/realtime.h"
 
@@ -35,6 +36,7 @@ const struct split_plan *device_pool_plan_of(const struct device_pool *pool, siz
 /* The threads of that plan, with the lead: all of them, and those that share one sensor's work. */
 size_t device_pool_threads(const struct device_pool *pool);
 size_t device_pool_sensor_threads(const struct device_pool *pool, size_t sensor);
+const struct planned_sensor *device_pool_sensor_plan(const struct device_pool *pool, size_t sensor);
 
 /*
  * Any thread. An enum storage for each band as it was opened, split after split, as a text; empty
@@ -54,7 +56,18 @@ int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
 /* Any thread, once it is open. The split for request `index`, which lasts as long as the pool. */
 struct split *device_pool_split(const struct device_pool *pool, size_t index);
 /* The same for a sensor, whose work may have changed since the plan was made. */
-struct crew device_pool_crew(const struct device_pool *pool, const struct sensor_request *sensor);
+struct crew device_pool_crew(const struct device_pool *pool, size_t index,
+                             const struct sensor_request *sensor);
+/*
+ * As split_load and split_unload, for a sensor that a card can take. `view` must last until then.
+ * Whether the sensor then runs on a card is up to the plan.
+ */
+void device_pool_load_sensor(struct device_pool *pool, size_t sensor,
+                             const struct sensor_view *view, struct sensor_job *job);
+void device_pool_unload_sensor(struct device_pool *pool, struct sensor_job *job);
+/* Any thread. The card that a sensor runs on or, with `lost`, the last that it lost; or NULL. */
+const struct device *device_pool_sensor_card(const struct device_pool *pool, size_t sensor,
+                                             bool lost);
 /*
  * Frees the pool, open or not, with the matrices that are still loaded. The lead must have stopped.
  * Takes NULL.

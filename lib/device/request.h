@@ -36,6 +36,9 @@ struct sensor_request {
     size_t slices;    /* 1 for whole frames */
     const struct device_id *devices;
     size_t device_count; /* 0: choose */
+    size_t pixels;
+    double card_us;             /* as work_us, on one multiprocessor of a card */
+    const char *card_objection; /* a constant text that says why no card can take it, or NULL */
 };
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "lib/device/crew.h"
+#include "lib/device/sensor_job.h"
 #include "lib/device/split_control.h"
 
 /* How long a switch waits for the lead to end the frame that it is in. */
@@ -64,6 +65,7 @@ struct split {
 struct split_group {
     atomic_uint state;
     const struct crew_threads *crews[2]; /* for each side */
+    const struct sensor_cards *cards[2];
     /* The lead's. */
     unsigned holders; /* the splits that are in a frame */
     unsigned side;    /* while there are any */
@@ -193,7 +195,7 @@ static bool flip_side(struct split_group *group)
 
 int split_group_switch(struct split_group *group, const struct split_plan *plans,
                        struct bands *const *bands, const struct crew_threads *crew,
-                       struct error *err)
+                       const struct sensor_cards *cards, struct error *err)
 {
     unsigned side = atomic_load(&group->state) & STATE_SIDE;
     for (size_t s = 0; s < group->count; s++) {
@@ -203,6 +205,7 @@ int split_group_switch(struct split_group *group, const struct split_plan *plans
                            : (struct side){bands[s], ++group->last_serial};
     }
     group->crews[!side] = crew;
+    group->cards[!side] = cards;
     if (!flip_side(group))
         return fail_runtime(err, "a frame is still under way");
     for (size_t s = 0; s < group->count; s++) {
@@ -307,6 +310,27 @@ void crew_run(const struct crew *crew, size_t most_shares, shared_task *task, vo
     struct split_group *group = crew->group;
     hold_bands(group);
     crew_threads_run(group->crews[group->side], min_size(crew->size, most_shares), task, argument);
+    release_bands(group);
+}
+
+struct card_sensor *sensor_job_hold(const struct sensor_job *job)
+{
+    struct split_group *group = job->group;
+    if (!group)
+        return NULL;
+    hold_bands(group);
+    struct card_sensor *sensor =
+        sensor_cards_find(group->cards[group->side], job->sensor, job->slot);
+    if (!sensor)
+        release_bands(group);
+    return sensor;
+}
+
+void sensor_job_release(const struct sensor_job *job, const char *failure)
+{
+    struct split_group *group = job->group;
+    if (failure)
+        device_lose(sensor_cards_device(group->cards[group->side], job->sensor), failure);
     release_bands(group);
 }
 

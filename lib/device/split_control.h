@@ -3,6 +3,7 @@
 #define LIB_DEVICE_SPLIT_CONTROL_H
 
 #include "lib/device/crew_threads.h"
+#include "lib/device/sensor_cards.h"
 
 struct split;
 /* The splits that one lead runs. They change their bands together. */
@@ -22,7 +23,7 @@ struct split *split_group_member(struct split_group *group, size_t index);
  */
 int split_group_switch(struct split_group *group, const struct split_plan *plans,
                        struct bands *const *bands, const struct crew_threads *crew,
-                       struct error *err);
+                       const struct sensor_cards *cards, struct error *err);
 
 /* The bands in force, or NULL. */
 struct bands *split_bands(const struct split *split);

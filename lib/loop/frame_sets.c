@@ -30,6 +30,10 @@ struct camera {
     struct frame frame;
     void *raw; /* where the recorder wants that frame */
     struct moments moments;
+    struct pinned_camera *pinned;
+    /* While a card reads some slices, the reader is left alone. No gather ends meanwhile. */
+    bool busy;
+    struct frame in_hand;
 
     /* With sync = "latest": which of the sensor's copies has the frame that is held. */
     size_t copy;
@@ -184,6 +188,11 @@ void frame_sets_set_input(struct frame_sets *sets, size_t sensor, struct reader 
         camera->heard_ns = camera->moments.absent_ns;
 }
 
+void frame_sets_set_pinned(struct frame_sets *sets, size_t sensor, struct pinned_camera *pinned)
+{
+    sets->cameras[sensor].pinned = pinned;
+}
+
 static size_t frame_bytes(const struct frame_sets *sets, size_t sensor, enum element_type type)
 {
     return shape_count(sets->generation->sensors[sensor].frame) * element_size(type);
@@ -316,6 +325,61 @@ static void end_trial_if_due(struct frame_sets *sets, int64_t now_ns)
     count_lacking(sets);
 }
 
+/* Puts the slices in hand into the set, unless they were torn or their card was lost. */
+static void place_pixels(struct frame_sets *sets, size_t sensor, enum intake_result result)
+{
+    struct camera *camera = &sets->cameras[sensor];
+    const struct frame *frame = &camera->in_hand;
+    bool intact = reader_intact(camera->reader, frame);
+    if (!intact || result == INTAKE_FAILED) {
+        if (intact && !frame->complete)
+            reader_skip(camera->reader);
+        camera->unused += intact && frame->complete;
+        empty_place(sets, sensor);
+        return;
+    }
+    camera->frame = *frame;
+    camera->place = frame->complete ? PLACE_FILLED : PLACE_PARTLY;
+    /* A card may finish a later frame before an earlier one. */
+    sets->seen_ns = frame->seen_ns > sets->seen_ns ? frame->seen_ns : sets->seen_ns;
+    if (!sets->begun_ns)
+        sets->begun_ns = frame->seen_ns;
+    if (!frame->complete)
+        return;
+    hear(camera, frame->seen_ns, frame->count);
+    if (sets->count > 1)
+        settle_moment(sets, sensor);
+}
+
+static void go_on_with(struct frame_sets *sets, size_t sensor, enum intake_result result)
+{
+    struct camera *camera = &sets->cameras[sensor];
+    camera->busy = result == INTAKE_BUSY;
+    if (!camera->busy)
+        place_pixels(sets, sensor, result);
+    count_lacking(sets);
+    if (camera->busy || sets->lacking == 0 || camera->place == PLACE_EMPTY)
+        return;
+    pipeline_advance(sets->pipeline, sensor, !sets->trial_end_ns);
+    if (!sets->multiplying_ns)
+        sets->multiplying_ns = camera->frame.seen_ns;
+}
+
+static void poll_card(struct frame_sets *sets, size_t sensor)
+{
+    enum intake_result result =
+        pipeline_poll_slices(sets->pipeline, sensor, &sets->cameras[sensor].in_hand.first_slice);
+    if (result != INTAKE_BUSY)
+        go_on_with(sets, sensor, result);
+}
+
+static void await_cards(struct frame_sets *sets)
+{
+    for (size_t i = 0; i < sets->count; i++)
+        while (sets->cameras[i].busy)
+            poll_card(sets, i);
+}
+
 static void take_pixels(struct frame_sets *sets, size_t sensor, const struct frame *frame,
                         struct sampled_streams *sampled)
 {
@@ -328,44 +392,27 @@ static void take_pixels(struct frame_sets *sets, size_t sensor, const struct fra
         sample_for_sensor(sampled, sets->generation, &sets->generation->sensors[sensor]);
         camera->raw = recorder_expect(sets->recorder, sets->pipeline, sensor, camera->type);
     }
-    pipeline_take_slices(sets->pipeline, sensor, frame->pixels, camera->type, camera->raw,
-                         frame->end_slice);
-    if (!reader_intact(camera->reader, frame)) {
-        empty_place(sets, sensor);
-        return;
-    }
-    camera->frame = *frame;
-    camera->place = frame->complete ? PLACE_FILLED : PLACE_PARTLY;
-    sets->seen_ns = frame->seen_ns;
-    if (!sets->begun_ns)
-        sets->begun_ns = frame->seen_ns;
-    if (!frame->complete)
-        return;
-    hear(camera, frame->seen_ns, frame->count);
-    if (sets->count > 1)
-        settle_moment(sets, sensor);
+    camera->in_hand = *frame;
+    struct pixel_source source = {frame->pixels, camera->type, camera->raw};
+    go_on_with(sets, sensor,
+               pipeline_start_slices(sets->pipeline, sensor, source,
+                                     pinned_camera_find(camera->pinned, frame), frame->end_slice));
 }
 
 /* Acts on what a reader gave, other than READER_TIMEOUT. */
 static void receive(struct frame_sets *sets, size_t sensor, enum reader_result result,
                     const struct frame *frame, struct sampled_streams *sampled)
 {
-    struct camera *camera = &sets->cameras[sensor];
     if (!is_waited_for(sets, sensor)) {
         if (result == READER_FRAME)
             hold_frame(sets, sensor, frame);
-        return;
-    }
-    if (result == READER_FRAME)
+    } else if (result == READER_FRAME) {
         take_pixels(sets, sensor, frame, sampled);
-    else if (camera->place == PLACE_PARTLY)
-        empty_place(sets, sensor);
-    count_lacking(sets);
-    if (result != READER_FRAME || sets->lacking == 0 || camera->place == PLACE_EMPTY)
-        return;
-    pipeline_advance(sets->pipeline, sensor, !sets->trial_end_ns);
-    if (!sets->multiplying_ns)
-        sets->multiplying_ns = frame->seen_ns;
+    } else {
+        if (sets->cameras[sensor].place == PLACE_PARTLY)
+            empty_place(sets, sensor);
+        count_lacking(sets);
+    }
 }
 
 static void gather_one(struct frame_sets *sets, struct sampled_streams *sampled,
@@ -376,6 +423,7 @@ static void gather_one(struct frame_sets *sets, struct sampled_streams *sampled,
     struct frame frame;
     while (reader && (result = reader_wait(reader, deadline_ns, NULL, &frame)) != READER_TIMEOUT) {
         receive(sets, 0, result, &frame, sampled);
+        await_cards(sets);
         if (sets->lacking == 0 || result == READER_BROKEN || clock_now_ns() >= deadline_ns)
             break;
     }
@@ -401,6 +449,11 @@ static bool poll_all(struct frame_sets *sets, struct sampled_streams *sampled, i
         struct camera *camera = &sets->cameras[sensor];
         if (!camera->reader)
             continue;
+        if (camera->busy) {
+            poll_card(sets, sensor);
+            news = true;
+            continue;
+        }
         if (is_waited_for(sets, sensor) && camera->place == PLACE_FILLED && !sets->trial_end_ns &&
             (sets->lacking == 0 || now_ns - camera->frame.seen_ns < KEEP_NS)) {
             if (sets->lacking > 0)
@@ -452,6 +505,8 @@ static void gather_several(struct frame_sets *sets, struct sampled_streams *samp
     for (;; now_ns = clock_now_ns()) {
         bool news = poll_all(sets, sampled, now_ns);
         end_trial_if_due(sets, now_ns);
+        if (now_ns >= deadline_ns)
+            await_cards(sets);
         if (sets->lacking == 0 && !take_held_frames(sets, sampled, now_ns))
             frame_sets_drop(sets);
         if (sets->lacking == 0 || now_ns >= deadline_ns)

@@ -5,6 +5,7 @@
 #ifndef LIB_LOOP_FRAME_SETS_H
 #define LIB_LOOP_FRAME_SETS_H
 
+#include "lib/loop/pinned_camera.h"
 #include "lib/loop/sampling.h"
 #include "lib/record/recorder.h"
 #include "shm/reader.h"
@@ -18,6 +19,8 @@ void frame_sets_free(struct frame_sets *sets);
 /* `reader` may be NULL. With `afresh`, its timeout counts from now. */
 void frame_sets_set_input(struct frame_sets *sets, size_t sensor, struct reader *reader,
                           enum element_type type, bool afresh);
+/* How the cards see that reader's stream, or NULL. */
+void frame_sets_set_pinned(struct frame_sets *sets, size_t sensor, struct pinned_camera *pinned);
 /* The pipeline has adopted a generation in place of `old`. */
 void frame_sets_adopt(struct frame_sets *sets, const struct generation *old);
 

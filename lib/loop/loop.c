@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "lib/io/location.h"
 #include "lib/loop/errands.h"
+#include "lib/util/log.h"
 
 /* The longest wait between two looks for errands. */
 static const int64_t TURN_NS = 10 * NS_PER_MS;
@@ -46,6 +47,8 @@ struct loop {
     alignas(CACHE_LINE) pthread_mutex_t adoption_mutex;
     pthread_t thread;
     bool running;
+    const struct stream *cameras[SENSORS_MAX];
+    struct pinned_camera *pinned[SENSORS_MAX];
     struct loop_report report;
     float *mean_squares, *reported_squares;
     struct histogram latencies;
@@ -359,6 +362,8 @@ void loop_free(struct loop *loop)
     errands_destroy(&loop->errands);
     pthread_mutex_destroy(&loop->adoption_mutex);
     frame_sets_free(loop->sets);
+    for (size_t i = 0; i < SENSORS_MAX; i++)
+        pinned_camera_free(loop->pinned[i]);
     publisher_free(loop->publisher);
     free(loop->mean_squares);
     free(loop->reported_squares);
@@ -369,19 +374,53 @@ struct input_errand {
     size_t sensor;
     struct reader *reader;
     enum element_type type;
+    struct pinned_camera *pinned;
 };
+
+static void take_pinned(struct loop *loop, void *argument)
+{
+    const struct input_errand *input = argument;
+    frame_sets_set_pinned(loop->sets, input->sensor, input->pinned);
+}
 
 static void take_input(struct loop *loop, void *argument)
 {
     const struct input_errand *input = argument;
+    take_pinned(loop, argument);
     /* A camera that keeps making its stream anew, with no frames, must not hold the loop closed. */
     frame_sets_set_input(loop->sets, input->sensor, input->reader, input->type,
                          !pipeline_is_closed(loop->pipeline));
 }
 
+static void send_pinned(struct loop *loop, void (*errand)(struct loop *, void *),
+                        struct input_errand input)
+{
+    const struct stream *stream = loop->cameras[input.sensor];
+    const struct device *card =
+        device_pool_sensor_card(pipeline_pool(loop->pipeline), input.sensor, false);
+    input.pinned = stream && card ? pinned_camera_create(card->id.index, stream) : NULL;
+    if (stream && card && !input.pinned)
+        log_warning("%s cannot read input stream %s where it lies, so each frame is copied, which "
+                    "is slower; keep the streams in a tmpfs such as /dev/shm",
+                    card->name, stream_info(stream)->name);
+    send(loop, errand, &input);
+    pinned_camera_free(loop->pinned[input.sensor]);
+    loop->pinned[input.sensor] = input.pinned;
+}
+
 void loop_set_input(struct loop *loop, size_t sensor, struct reader *reader, enum element_type type)
 {
-    send(loop, take_input, &(struct input_errand){sensor, reader, type});
+    loop->cameras[sensor] = reader ? reader_stream(reader) : NULL;
+    send_pinned(loop, take_input, (struct input_errand){sensor, reader, type, NULL});
+}
+
+void loop_renew_input(struct loop *loop, size_t sensor)
+{
+    if (!pinned_camera_is_stale(loop->pinned[sensor]))
+        return;
+    send_pinned(loop, take_pinned, (struct input_errand){.sensor = sensor});
+    log_notice("input stream %s was made anew in its old file",
+               stream_info(loop->cameras[sensor])->name);
 }
 
 struct output_errand {

@@ -32,6 +32,8 @@ void loop_free(struct loop *loop);
 /* `reader` may be NULL. */
 void loop_set_input(struct loop *loop, size_t sensor, struct reader *reader,
                     enum element_type type);
+/* Call it now and then. It shows the cards a stream that was made anew in its old file. */
+void loop_renew_input(struct loop *loop, size_t sensor);
 void loop_set_output(struct loop *loop, size_t index, struct output output);
 void loop_set_sampled(struct loop *loop, struct sampled_streams *sampled);
 /* For a prepared generation and its sampled streams, as one unit. Returns the old generation, or

@@ -142,6 +142,7 @@ struct part {
     size_t added_state_count;
     /* Set between frames: the next frame will not need the part's jobs, nor give its outputs. */
     bool skips;
+    bool on_card; /* the first output of the frame under way has yet to be fetched from a card */
     /* The outputs of the frame under way, padded, or NULL. The pipeline clears them afterwards. */
     const float *values[GROUP_OUTPUTS_MAX];
 };

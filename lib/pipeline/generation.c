@@ -138,7 +138,10 @@ static int create_sensor(const struct building *building, size_t index, struct s
             return -1;
         sensor->last = generation->parts[i];
     }
-    return 0;
+    if (sensor->end_stage == sensor->first_stage + 1)
+        return 0;
+    return sensor_offer_to_cards(sensor, generation_stage(generation, sensor->first_stage),
+                                 generation_stage(generation, sensor->first_stage + 1), err);
 }
 
 /* The matrix's columns beyond `taken`. */
@@ -470,7 +473,7 @@ const float *vector_values(const struct vector *vector)
 {
     struct part *part = vector->part;
     const float *values = part->values[vector->index];
-    bool partial = vector->index == 0 && (part->form.kept || part->form.late_flux);
+    bool partial = vector->index == 0 && (part->form.kept || part->form.late_flux || part->on_card);
     if (!values || !partial)
         return values;
     struct stage *stage = (struct stage *)part; /* no other part leaves out or defers anything */

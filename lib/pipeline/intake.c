@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/stages/card_work.h"
 
 static size_t slices_of(const struct sensor *sensor)
 {
@@ -62,24 +63,64 @@ static void wake_devices(const struct generation *generation, struct sensor_prog
     progress->stored = 1;
 }
 
-void intake_take(struct intake *intake, size_t index, const struct pass *pass, size_t end_slice)
+static void draft_slices(struct intake *intake, const struct sensor *sensor,
+                         struct sensor_progress *progress)
 {
-    const struct generation *generation = intake->generation;
-    const struct sensor *sensor = &generation->sensors[index];
-    struct sensor_progress *progress = &intake->sensors[index];
-    if (progress->taken == 0) {
-        progress->pass = *pass;
-        if (generation->sensor_count == 1 && generation->first_multiply)
-            wake_devices(generation, progress);
-    }
-    part_times_resume(intake->times);
     if (sensor->slicing) {
-        while (progress->taken < min_size(end_slice, sensor->slicing->slices))
+        while (progress->taken < progress->ordered)
             draft_slice(intake, sensor, progress);
     } else {
         progress->taken = 1;
         draft_next(intake, sensor, progress);
     }
+}
+
+static bool order_from_card(const struct intake *intake, const struct sensor *sensor,
+                            struct sensor_progress *progress, const void *on_card)
+{
+    const struct pass *pass = &progress->pass;
+    void *raw =
+        pass->raw ? pass->raw : generation_stage(intake->generation, sensor->first_stage)->raw;
+    return card_work_start(sensor->card, (struct pixel_source){pass->pixels, pass->type, raw},
+                           on_card, progress->taken, progress->ordered);
+}
+
+enum intake_result intake_take(struct intake *intake, size_t index, const struct pass *pass,
+                               const void *on_card, size_t end_slice)
+{
+    const struct generation *generation = intake->generation;
+    const struct sensor *sensor = &generation->sensors[index];
+    struct sensor_progress *progress = &intake->sensors[index];
+    progress->ordered = min_size(end_slice, slices_of(sensor));
+    if (progress->ordered <= progress->taken)
+        return INTAKE_DONE;
+    if (progress->taken == 0) {
+        progress->pass = *pass;
+        if (sensor->card && order_from_card(intake, sensor, progress, on_card))
+            progress->pass.card = sensor->card;
+        if (generation->sensor_count == 1 && generation->first_multiply)
+            wake_devices(generation, progress);
+    } else if (progress->pass.card && !order_from_card(intake, sensor, progress, on_card)) {
+        return INTAKE_FAILED;
+    }
+    part_times_resume(intake->times);
+    progress->ordered_ns = intake->times->lap_ns;
+    if (progress->pass.card)
+        return INTAKE_BUSY;
+    draft_slices(intake, sensor, progress);
+    return INTAKE_DONE;
+}
+
+enum intake_result intake_poll(struct intake *intake, size_t index, size_t *oldest_slice)
+{
+    const struct sensor *sensor = &intake->generation->sensors[index];
+    enum card_progress progress = card_work_poll(sensor->card);
+    if (progress != CARD_DONE)
+        return progress == CARD_BUSY ? INTAKE_BUSY : INTAKE_FAILED;
+    intake->times->lap_ns = intake->sensors[index].ordered_ns; /* the card's time is calibrate's */
+    *oldest_slice = card_work_oldest_slice(sensor->card);
+    draft_slices(intake, sensor, &intake->sensors[index]);
+    return INTAKE_DONE;
 }
 
 static bool is_finished(const struct sensor *sensor, const struct sensor_progress *progress)

@@ -11,10 +11,11 @@
 /* How far a sensor's frame has come. All zero before it begins. */
 struct sensor_progress {
     struct pass pass;
-    size_t taken, stored; /* slices, of which a whole frame has one */
-    size_t drafted;       /* of the sensor's stages */
-    size_t broken; /* one more than the place of the stage that gave a slice that is not finite, or
-                      0 */
+    size_t ordered, taken, stored; /* slices, of which a whole frame has one */
+    int64_t ordered_ns;
+    size_t drafted; /* of the sensor's stages */
+    size_t broken;  /* one more than the place of the stage that gave a slice that is not finite, or
+                       0 */
 };
 
 struct intake {
@@ -23,8 +24,10 @@ struct intake {
     struct sensor_progress sensors[SENSORS_MAX];
 };
 
-/* `pass` has the pixels, and says whether the loop is closed. */
-void intake_take(struct intake *intake, size_t index, const struct pass *pass, size_t end_slice);
+/* As pipeline_start_slices and pipeline_poll_slices. `pass` has the pixels, and `closed`. */
+enum intake_result intake_take(struct intake *intake, size_t index, const struct pass *pass,
+                               const void *on_card, size_t end_slice);
+enum intake_result intake_poll(struct intake *intake, size_t index, size_t *oldest_slice);
 /* Runs the rest of the sensor's stages, if its frame is complete. */
 void intake_finish(struct intake *intake, size_t index, bool closed);
 /* Stores in x what is ready and not there yet. With `announce` the devices are told. */

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "lib/device/task_list.h"
+#include "lib/stages/card_work.h"
 
 enum { WARM_UP_FRAMES = 8 };
 
@@ -43,6 +45,7 @@ static struct sensor_request sensor_request(const struct generation *generation,
     };
     for (size_t place = sensor->first_stage; place < sensor->end_stage; place++)
         request.work_us += generation_stage(generation, place)->work_us;
+    sensor_weigh(sensor->card ? &sensor->card->view : NULL, &request);
     return request;
 }
 
@@ -112,13 +115,18 @@ int jobs_load(const struct generation *generation, struct device_pool *pool, str
         const struct sensor *sensor = &generation->sensors[i];
         struct sensor_request request = sensor_request(generation, i);
         for (size_t place = sensor->first_stage; place < sensor->end_stage; place++)
-            generation_stage(generation, place)->crew = device_pool_crew(pool, &request);
+            generation_stage(generation, place)->crew = device_pool_crew(pool, i, &request);
+        if (sensor->card)
+            card_work_load(sensor->card, pool, i);
     }
     return 0;
 }
 
 void jobs_forget_devices(const struct generation *generation)
 {
+    for (size_t i = 0; i < generation->sensor_count; i++)
+        if (generation->sensors[i].card)
+            card_work_unload(generation->sensors[i].card);
     EACH_JOB (job, generation)
         if (job->multiply->weights)
             weights_forget_devices(job->multiply->weights);
@@ -126,6 +134,9 @@ void jobs_forget_devices(const struct generation *generation)
 
 void jobs_warm_up(const struct generation *generation)
 {
+    for (size_t i = 0; i < generation->sensor_count; i++)
+        if (generation->sensors[i].card)
+            card_work_warm(generation->sensors[i].card);
     EACH_JOB (job, generation) {
         struct multiply *multiply = job->multiply;
         if (!multiply->weights)

@@ -263,11 +263,33 @@ struct closing pipeline_close_loop(struct pipeline *pipeline, const struct close
 
 /* A frame's way. */
 
+enum intake_result pipeline_start_slices(struct pipeline *pipeline, size_t sensor,
+                                         struct pixel_source source, const void *on_card,
+                                         size_t end_slice)
+{
+    struct pass pass = {source.frame, source.type, source.raw,
+                        .closed = pipeline_is_closed(pipeline)};
+    return intake_take(&pipeline->intake, sensor, &pass, on_card, end_slice);
+}
+
+enum intake_result pipeline_poll_slices(struct pipeline *pipeline, size_t sensor,
+                                        size_t *oldest_slice)
+{
+    return intake_poll(&pipeline->intake, sensor, oldest_slice);
+}
+
+/* Each further turn follows the loss of a card, and begins the frame again. */
 void pipeline_take_slices(struct pipeline *pipeline, size_t sensor, const void *pixels,
                           enum element_type type, void *raw, size_t end_slice)
 {
-    struct pass pass = {pixels, type, raw, .closed = pipeline_is_closed(pipeline)};
-    intake_take(&pipeline->intake, sensor, &pass, end_slice);
+    for (;; pipeline_drop(pipeline, sensor)) {
+        enum intake_result result = pipeline_start_slices(
+            pipeline, sensor, (struct pixel_source){pixels, type, raw}, NULL, end_slice);
+        for (size_t oldest; result == INTAKE_BUSY;)
+            result = pipeline_poll_slices(pipeline, sensor, &oldest);
+        if (result == INTAKE_DONE)
+            return;
+    }
 }
 
 void pipeline_take(struct pipeline *pipeline, size_t sensor, const void *pixels,

@@ -15,6 +15,7 @@
 
 #include "lib/pipeline/jobs.h"
 #include "lib/pipeline/saved_state.h"
+#include "lib/stages/pixels.h"
 
 enum { CULPRIT_SIZE = 192 };
 
@@ -68,7 +69,17 @@ struct generation *pipeline_adopt(struct pipeline *pipeline, struct generation *
  */
 void pipeline_take_slices(struct pipeline *pipeline, size_t sensor, const void *pixels,
                           enum element_type type, void *raw, size_t end_slice);
-/* The same for all of a frame. */
+/*
+ * The same without waiting for a card. `on_card` is where a card can read source.frame, or NULL.
+ * While the result is INTAKE_BUSY, poll, and neither drop the sensor's frame nor compute. The card
+ * may have read pixels of earlier slices again, from `oldest_slice` on.
+ */
+enum intake_result pipeline_start_slices(struct pipeline *pipeline, size_t sensor,
+                                         struct pixel_source source, const void *on_card,
+                                         size_t end_slice);
+enum intake_result pipeline_poll_slices(struct pipeline *pipeline, size_t sensor,
+                                        size_t *oldest_slice);
+/* pipeline_take_slices for all of a frame. */
 void pipeline_take(struct pipeline *pipeline, size_t sensor, const void *pixels,
                    enum element_type type, void *raw);
 /* Runs the sensor's other stages. With `multiply`, the devices begin on all that is ready. */

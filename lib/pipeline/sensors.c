@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/stages/card_work.h"
 
 static struct setting slices_setting(const struct settings *settings, size_t index)
 {
@@ -62,8 +63,18 @@ int sensor_init(struct sensor *sensor, const struct settings *settings, const st
                           &sensor->slicing, err);
 }
 
+int sensor_offer_to_cards(struct sensor *sensor, struct stage *first, struct stage *second,
+                          struct error *err)
+{
+    if (!first->calibration || !second->spots)
+        return 0;
+    sensor->card = card_work_create(first->calibration, second->spots);
+    return sensor->card ? 0 : fail_memory(err);
+}
+
 void sensor_release(struct sensor *sensor)
 {
+    card_work_free(sensor->card);
     slicing_free(sensor->slicing);
     free(sensor->copies[0]);
     free(sensor->copies[1]);
@@ -78,10 +89,15 @@ bool sensor_same_slices(const struct sensor *a, const struct sensor *b)
            memcmp(a->slicing->slice_of, b->slicing->slice_of, pixels * sizeof(uint16_t)) == 0;
 }
 
-/* Cameras read out side by side, so a slice ranks by the share of its frame that is then in. */
-static uint16_t arrival_of(const struct sensor *sensor, size_t element)
+/*
+ * Cameras read out side by side, so a slice ranks by the share of its frame that is then in. Whole
+ * frames with windows take long, and are worked on one after the other.
+ */
+static uint16_t arrival_of(const struct sensor *sensor, size_t sensors_after, size_t element)
 {
     const struct slicing *slicing = sensor->last->form.slicing;
+    if (!slicing && sensor->card)
+        return (uint16_t)(UINT16_MAX - sensors_after);
     if (!slicing || slicing->slice_of[element] == SLICE_NEVER)
         return UINT16_MAX;
     return (uint16_t)(((size_t)slicing->slice_of[element] + 1) * UINT16_MAX / slicing->slices);
@@ -101,7 +117,7 @@ int sensors_join(struct sensor *sensors, size_t count, struct joined_vector *joi
         form->count += sensor->last->form.count;
         form->most += sensor->last->form.most;
         leaves_out |= sensor->last->form.kept != NULL;
-        sliced |= sensor->slicing != NULL;
+        sliced |= sensor->slicing || sensor->card;
     }
     joined->kept = buffer_alloc(form->count, sizeof *joined->kept);
     joined->arrival = buffer_alloc(form->count, sizeof *joined->arrival);
@@ -113,7 +129,8 @@ int sensors_join(struct sensor *sensors, size_t count, struct joined_vector *joi
         for (size_t i = 0; i < part->count; i++) {
             joined->kept[sensor->first_column + i] =
                 (uint32_t)(places + (part->kept ? part->kept[i] : i));
-            joined->arrival[sensor->first_column + i] = arrival_of(sensor, i);
+            joined->arrival[sensor->first_column + i] =
+                arrival_of(sensor, (size_t)(sensors + count - 1 - sensor), i);
         }
         places += shape_count(part->shape);
     }

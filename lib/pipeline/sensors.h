@@ -3,9 +3,17 @@
 #define LIB_PIPELINE_SENSORS_H
 
 #include "lib/pipeline/arrays.h"
+#include "lib/stages/stage.h"
 #include "shm/directory.h"
 
 enum { SENSOR_LABEL_SIZE = UNIT_NAME_SIZE + STREAM_NAME_MAX + 24 };
+
+/* What has become of the pixels that a sensor was given. */
+enum intake_result {
+    INTAKE_DONE,
+    INTAKE_BUSY,   /* a card is still reading them */
+    INTAKE_FAILED, /* the card that had the frame is lost, so the frame has to be dropped */
+};
 
 struct sensor {
     char name[VECTOR_NAME_SIZE];   /* of its frames in telemetry, such as "input" */
@@ -18,6 +26,7 @@ struct sensor {
     size_t first_column;     /* of that vector in x */
     /* With sync = "latest": room for the frame that is held, and for the next. */
     void *copies[2];
+    struct card_work *card; /* NULL unless a card can take the sensor */
 };
 
 /* For a sensor's input.slices. NULL if that names no array. */
@@ -30,6 +39,9 @@ int sensor_slicing(const struct settings *settings, size_t index, const struct h
 /* Fills in all but the stages, `last` and `first_column`. Release it even after a failure. */
 int sensor_init(struct sensor *sensor, const struct settings *settings, const struct arrays *arrays,
                 size_t index, struct shape frame, struct error *err);
+/* For a sensor of two stages or more. A card can take them if they are calibrate and centroid. */
+int sensor_offer_to_cards(struct sensor *sensor, struct stage *first, struct stage *second,
+                          struct error *err);
 void sensor_release(struct sensor *sensor);
 bool sensor_same_slices(const struct sensor *a, const struct sensor *b);
 

@@ -67,8 +67,8 @@ static const struct option input_options[] = {
     {KEY(window), OPTION_REAL, LIVE, RANGE(1e-9, 1e6), .unset = "half a frame",
      .help = "Seconds within which the times of a set's frames agree"},
     {KEY(devices), OPTION_DEVICES, .unset = "by size",
-     .help = "They share this sensor's calibrate and centroid. Each cpu is one thread, which may "
-             "also be one of a multiply's"},
+     .help = "For this sensor's calibrate and centroid. A sensor with centroid runs on one of the "
+             "cards. Otherwise each cpu is one thread, which may also be one of a multiply's"},
     {0},
 };
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "lib/stages/calibration.h"
+#include "lib/stages/card_work.h"
 #include "lib/stages/light.h"
 #include "lib/util/log.h"
 
@@ -25,7 +25,6 @@ struct calibrate {
     float *images[OUTPUTS]; /* with an element for every pixel; NULL where not needed */
     float *scratch;         /* for normalized_output */
     struct pixels unmasked; /* for corrected_output */
-    void *raw;              /* for that too, unless the pass has room of its own */
 
     float min_flux_share; /* 0 unless it is this stage that judges the light */
     struct light light;
@@ -34,6 +33,8 @@ struct calibrate {
 
     /* The frame under way. */
     struct pixel_source source;
+    struct card_work *card;
+    bool stays_cold; /* a card had the last generation's frames, so the CPU needs no warming */
     struct light_reading reading;
 };
 
@@ -130,8 +131,11 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
     }
     self->x = padded_alloc(pixels);
     self->scratch = padded_alloc(settings->normalized_output ? pixels : 0);
-    self->raw = buffer_alloc(settings->corrected_output ? pixels : 1, sizeof(double));
-    return self->x && self->scratch && self->raw ? 0 : fail_memory(err);
+    /* A card does not keep p, from which normalized_output is made. */
+    bool keeps_raw = settings->corrected_output || settings->normalized_output;
+    stage->raw = keeps_raw ? buffer_alloc(pixels, sizeof(double)) : NULL;
+    stage->calibration = self->calibration;
+    return self->x && self->scratch && (stage->raw || !keeps_raw) ? 0 : fail_memory(err);
 }
 
 /*
@@ -206,7 +210,7 @@ static void destroy(struct part *part)
         free(self->images[i]);
     free(self->x);
     free(self->scratch);
-    free(self->raw);
+    free(self->stage.raw);
     free(self);
 }
 
@@ -282,9 +286,11 @@ static float *own_x(const struct calibrate *self)
 
 static float *begin_frame(struct calibrate *self, const struct pass *pass)
 {
-    bool needs_raw = self->settings->corrected_output;
-    self->source = (struct pixel_source){pass->pixels, pass->type,
-                                         pass->raw || !needs_raw ? pass->raw : self->raw};
+    void *raw = pass->raw || !(pass->card || self->settings->corrected_output) ? pass->raw
+                                                                               : self->stage.raw;
+    self->source = (struct pixel_source){pass->pixels, pass->type, raw};
+    self->card = pass->card;
+    self->stage.part.on_card = pass->card;
     float *x = pass->destination ? pass->destination : own_x(self);
     self->stage.part.values[OUTPUT_X] = x;
     return x;
@@ -299,6 +305,8 @@ static bool draft_slice(struct stage *stage, const struct pass *pass, size_t sli
 {
     struct calibrate *self = (struct calibrate *)stage;
     float *x = begin_frame(self, pass);
+    if (pass->card)
+        return self->calibration->finite;
     return calibration_slice(self->calibration, self->source, slice, x, route_of(pass));
 }
 
@@ -308,8 +316,10 @@ static enum verdict judge_light(struct calibrate *self, enum verdict verdict, bo
     const struct calibration *calibration = self->calibration;
     self->reading.flux = (float)calibration->flux;
     if (self->min_flux_share > 0 && verdict != VERDICT_NOT_FINITE)
-        self->reading.only_noise = light_sum_is_noise(calibration->pixels.kernels, calibration->p,
-                                                      calibration->pixels.length);
+        self->reading.only_noise =
+            self->card ? self->card->sum_is_noise
+                       : light_sum_is_noise(calibration->pixels.kernels, calibration->p,
+                                            calibration->pixels.length);
     if (verdict == VERDICT_LOW_FLUX && self->faint_run + 1 < (float)self->settings->min_flux_frames)
         return VERDICT_FAINT;
     if (verdict == VERDICT_GOOD && closed && self->min_flux_share > 0 &&
@@ -324,7 +334,8 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
 {
     struct calibrate *self = (struct calibrate *)stage;
     enum verdict verdict;
-    if (self->calibration->camera) {
+    if (self->calibration->camera || pass->card) {
+        begin_frame(self, pass);
         verdict = calibration_finish(self->calibration);
     } else {
         float *x = begin_frame(self, pass);
@@ -352,7 +363,10 @@ static void give_other_outputs(struct calibrate *self)
     float *const *room = self->images;
     if (room[OUTPUT_CORRECTED])
         values[OUTPUT_CORRECTED] = corrected_image(self);
-    if (room[OUTPUT_NORMALIZED] && calibration->identity) {
+    if (room[OUTPUT_NORMALIZED] && self->card)
+        pixels_condition(pixels, (struct pixel_source){self->source.raw, self->source.type, NULL},
+                         calibration->p);
+    if (room[OUTPUT_NORMALIZED] && calibration->identity && !self->card) {
         values[OUTPUT_NORMALIZED] = values[OUTPUT_X];
     } else if (room[OUTPUT_NORMALIZED]) {
         pixels->kernels->scale(calibration->p, calibration->factor, NULL, self->scratch,
@@ -388,6 +402,9 @@ static const float *expand(struct stage *stage)
     struct calibrate *self = (struct calibrate *)stage;
     const struct calibration *calibration = self->calibration;
     const struct pixels *pixels = &calibration->pixels;
+    if (stage->part.on_card && !card_work_get_image(self->card, own_x(self)))
+        return stage->part.values[OUTPUT_X] = NULL;
+    stage->part.on_card = false;
     if (calibration->late)
         pixels->kernels->scale(calibration->p, calibration->factor, calibration->reference.values,
                                self->x, pixels->length, INTO_CACHE);
@@ -414,6 +431,7 @@ static void inherit(struct part *part, const struct part *old)
     struct calibrate *self = (struct calibrate *)part;
     const struct calibrate *before = (const struct calibrate *)old;
     self->faint_run = before->faint_run;
+    self->stays_cold = before->source.frame ? before->card != NULL : before->stays_cold;
     if (self->min_flux_share > 0)
         self->light = before->light;
 }
@@ -421,8 +439,9 @@ static void inherit(struct part *part, const struct part *old)
 static void warm(struct part *part)
 {
     struct calibrate *self = (struct calibrate *)part;
-    calibration_run(self->calibration, (struct pixel_source){self->x, ELEMENT_F32, NULL},
-                    own_x(self), INTO_CACHE);
+    if (!self->stays_cold)
+        calibration_run(self->calibration, (struct pixel_source){self->x, ELEMENT_F32, NULL},
+                        own_x(self), INTO_CACHE);
 }
 
 static void save(const struct part *part, float *state)

@@ -350,7 +350,7 @@ static void begin_frame(struct calibration *calibration)
     calibration->finite = true;
 }
 
-static float factor_for(const struct calibration *calibration, double sum)
+float calibration_factor(const struct calibration *calibration, double sum)
 {
     return (float)(calibration->scale / (calibration->normalize    ? sum + calibration->flux_floor
                                          : calibration->given_flux ? calibration->flux
@@ -370,7 +370,7 @@ static enum verdict judge_flux(struct calibration *calibration)
         return VERDICT_LOW_FLUX;
     if (divides && calibration->flux <= 0)
         return VERDICT_NO_LIGHT;
-    calibration->factor = factor_for(calibration, sum);
+    calibration->factor = calibration_factor(calibration, sum);
     return VERDICT_GOOD;
 }
 
@@ -401,7 +401,7 @@ static void choose_factor(struct calibration *calibration)
     double sum = pixels_total(calibration->sums);
     calibration->subtracts_reference = calibration->reference.values;
     if (!calibration->late) {
-        calibration->provisional_factor = factor_for(calibration, sum);
+        calibration->provisional_factor = calibration_factor(calibration, sum);
         return;
     }
     float guess = (float)(calibration->early_reference / sum);
@@ -441,6 +441,15 @@ bool calibration_slice(struct calibration *calibration, struct pixel_source sour
     calibration->finite &= store_output(calibration, &pass);
     calibration->summed = !copies;
     return calibration->finite;
+}
+
+void calibration_take_sums(struct calibration *calibration, const double sums[GROUP],
+                           size_t saturated, bool finite)
+{
+    memcpy(calibration->sums, sums, sizeof calibration->sums);
+    calibration->saturated = saturated;
+    calibration->finite = finite;
+    calibration->summed = true;
 }
 
 enum verdict calibration_finish(struct calibration *calibration)

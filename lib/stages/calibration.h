@@ -8,8 +8,18 @@
 #define LIB_STAGES_CALIBRATION_H
 
 #include "lib/device/crew.h"
-#include "lib/stages/calibrate.h"
+#include "lib/part/part.h"
 #include "lib/stages/frame_reference.h"
+
+struct calibrate_settings {
+    bool present;
+    char *dark, *flat, *mask, *flux, *reference, *reference_offset; /* arrays */
+    bool normalize, normalize_reference;
+    double flux_floor, min_flux, min_flux_share, scale, reference_scale;
+    double saturation; /* 0 for an integer type's largest value */
+    long min_flux_frames;
+    char *output, *corrected_output, *normalized_output, *reference_output;
+};
 
 struct calibration_setup {
     size_t pixels;
@@ -85,6 +95,11 @@ enum verdict calibration_run(struct calibration *calibration, struct pixel_sourc
  */
 bool calibration_slice(struct calibration *calibration, struct pixel_source source, size_t slice,
                        float *x, enum route route);
+/* In place of either of those, where a card has done the work: the frame's figures so far. */
+void calibration_take_sums(struct calibration *calibration, const double sums[GROUP],
+                           size_t saturated, bool finite);
+/* scale/F, for a frame whose p adds up to `sum`. */
+float calibration_factor(const struct calibration *calibration, double sum);
 /* After the last slice. */
 enum verdict calibration_finish(struct calibration *calibration);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/stages/card_work.h"
 #include "lib/stages/light.h"
 
 enum { OUTPUT_SLOPES, OUTPUT_FLUXES };
@@ -241,6 +242,7 @@ static int make_spots(struct centroid *self, const struct part_setup *setup,
     self->spots = spots_create(&wanted, err);
     if (!self->spots)
         return -1;
+    self->stage.spots = self->spots;
     self->stage.work_us = spots_work_us(self->spots);
     return slicing ? slice_slopes(self, items, slicing->slices, err) : 0;
 }
@@ -337,7 +339,8 @@ static void describe(const struct part *part, char *text, size_t size)
 static bool draft_slice(struct stage *stage, const struct pass *pass, size_t slice)
 {
     struct centroid *self = (struct centroid *)stage;
-    spots_measure(self->spots, pass->input, slice, &stage->crew);
+    if (!pass->card)
+        spots_measure(self->spots, pass->input, slice, &stage->crew);
     self->finite |= slice == 0;
     float *slopes = spots_slopes(self->spots);
     stage->part.values[OUTPUT_SLOPES] = pass->destination ? pass->destination : slopes;
@@ -355,7 +358,8 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
 {
     struct centroid *self = (struct centroid *)stage;
     if (!self->slicing) {
-        spots_measure(self->spots, pass->input, 0, &stage->crew);
+        if (!pass->card)
+            spots_measure(self->spots, pass->input, 0, &stage->crew);
         self->finite = true;
         stage->part.values[OUTPUT_SLOPES] = spots_slopes(self->spots);
     }
@@ -364,13 +368,19 @@ static enum verdict draft(struct stage *stage, const struct pass *pass)
     self->finite &= !self->result.overflow && isfinite(self->reading.flux);
     if (!self->finite)
         return VERDICT_NOT_FINITE;
-    if (self->min_flux_share > 0) {
+    self->reading.only_noise = self->result.lit < (size_t)self->settings->min_spots;
+    if (self->reading.only_noise)
+        return VERDICT_DARK;
+    if (self->min_flux_share == 0)
+        return VERDICT_GOOD;
+    if (!pass->card)
         self->reading.only_noise =
             light_spots_are_noise(self->kernels, pass->input, self->pixels, self->lowest_threshold);
-        if (pass->closed && light_is_dark(&self->light, self->reading, self->min_flux_share))
-            return VERDICT_DARK;
-    }
-    return self->result.lit < (size_t)self->settings->min_spots ? VERDICT_DARK : VERDICT_GOOD;
+    else if (!card_work_judge_spots(pass->card, self->lowest_threshold, &self->reading.only_noise))
+        return VERDICT_NO_DEVICE;
+    return pass->closed && light_is_dark(&self->light, self->reading, self->min_flux_share)
+               ? VERDICT_DARK
+               : VERDICT_GOOD;
 }
 
 static void commit(struct stage *stage, const struct pass *pass)
@@ -379,7 +389,6 @@ static void commit(struct stage *stage, const struct pass *pass)
     if (!self->finite)
         return;
     pass->readings->empty_subapertures = self->count - self->result.lit;
-    self->reading.only_noise |= self->result.lit < (size_t)self->settings->min_spots;
     if (self->min_flux_share > 0)
         light_note(&self->light, self->reading, pass->closed, pass->verdict == VERDICT_GOOD);
     if (!self->flux_image || pass->verdict != VERDICT_GOOD)

@@ -10,6 +10,7 @@ enum {
     NEWEST = 8,             /* the frames whose median is the present level of light */
     REFERENCE_FRAMES = 256, /* the time constant of the reference */
     FIRST_GROUPS = 8,       /* at least, in the first look at a frame */
+    EXCERPT_DEPTH = 16,     /* times as many groups as that look are in an excerpt */
     ENOUGH_PIXELS = 64,     /* to judge by part of a frame */
 };
 
@@ -31,22 +32,51 @@ static bool sum_shows_light(const struct pixel_tally *tally, bool spots)
                FRAME_SIGMAS * sqrtf(tally->negatives + tally->positives);
 }
 
-/* Takes groups from all over the frame, and then those halfway between them, and so on. */
+static size_t first_gap(size_t count)
+{
+    size_t gap = 1;
+    while (2 * gap * FIRST_GROUPS <= count / GROUP)
+        gap *= 2;
+    return gap;
+}
+
+/*
+ * Takes groups from all over the frame, and then those halfway between them, and so on. `pixels`
+ * has one of the frame's groups in every `apart`.
+ */
+static bool finds_light(const struct elementwise *kernels, const float *pixels, size_t count,
+                        size_t apart, float threshold, bool spots, struct pixel_tally *tally)
+{
+    for (size_t gap = first_gap(count), first = 0, step = gap; gap >= apart;
+         step = gap, gap /= 2, first = gap) {
+        kernels->tally(pixels + first / apart * GROUP, step / apart * GROUP,
+                       divide_up(count / GROUP - first, step), threshold, tally);
+        if (tally->positives + tally->negatives >= ENOUGH_PIXELS && sum_shows_light(tally, spots))
+            return true;
+    }
+    return false;
+}
+
+size_t light_excerpt_gap(size_t count)
+{
+    return max_size(first_gap(count) / EXCERPT_DEPTH, 1);
+}
+
+bool light_shows_in_excerpt(const struct elementwise *kernels, const float *excerpt, size_t count,
+                            float threshold, bool spots)
+{
+    struct pixel_tally tally = {0};
+    return finds_light(kernels, excerpt, count, light_excerpt_gap(count), fmaxf(threshold, 0),
+                       spots, &tally);
+}
+
 static bool is_noise(const struct elementwise *kernels, const float *pixels, size_t count,
                      float threshold, bool spots)
 {
-    size_t groups = count / GROUP, gap = 1;
-    while (2 * gap * FIRST_GROUPS <= groups)
-        gap *= 2;
+    size_t groups = count / GROUP;
     struct pixel_tally tally = {0};
-    for (size_t first = 0, step = gap;; step = gap, gap /= 2, first = gap) {
-        kernels->tally(pixels + first * GROUP, step * GROUP, divide_up(groups - first, step),
-                       threshold, &tally);
-        if (tally.positives + tally.negatives >= ENOUGH_PIXELS && sum_shows_light(&tally, spots))
-            return false;
-        if (gap == 1)
-            break;
-    }
+    if (finds_light(kernels, pixels, count, 1, threshold, spots, &tally))
+        return false;
     float rest[GROUP] = {0};
     memcpy(rest, pixels + groups * GROUP, count % GROUP * sizeof *rest);
     kernels->tally(rest, GROUP, 1, threshold, &tally);

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "kernels/cpu/window_kernels.h"
 #include "kernels/sensor_math.h"
+#include "kernels/sensor_order.h"
 
 /* Spots that a kernel takes together, and the arrays that it owns for them. */
 struct batch {
@@ -39,7 +40,8 @@ struct spots {
     size_t count;
     size_t x_step, y_distance; /* among the slopes */
 
-    struct member *members; /* by slice, and then in the setup's order */
+    struct member *members;        /* by slice, and then in the setup's order */
+    struct sensor_window *windows; /* the same, for a card */
     struct batch *batches;
     size_t batch_count;
     size_t *first_batch; /* for each slice, and one more */
@@ -80,6 +82,7 @@ void spots_free(struct spots *spots)
         free(spots->desks[i].scratch);
     void *parts[] = {spots->members,   spots->batches, spots->first_batch, spots->centres,
                      spots->reference, spots->slopes,  spots->fluxes,      spots->desks};
+    free(spots->windows);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         free(parts[i]);
     free(spots);
@@ -88,6 +91,7 @@ void spots_free(struct spots *spots)
 static bool allocate(struct spots *spots, size_t slices)
 {
     spots->members = buffer_alloc(spots->count, sizeof *spots->members);
+    spots->windows = buffer_alloc(spots->count, sizeof *spots->windows);
     spots->batches = buffer_alloc(spots->count, sizeof *spots->batches);
     spots->first_batch = buffer_alloc(slices + 1, sizeof *spots->first_batch);
     spots->centres = padded_alloc(2 * spots->count);
@@ -95,8 +99,8 @@ static bool allocate(struct spots *spots, size_t slices)
     spots->slopes = padded_alloc(2 * spots->count);
     spots->fluxes = padded_alloc(spots->count);
     spots->desks = aligned_alloc(alignof(struct desk), SHARES_MAX * sizeof *spots->desks);
-    return spots->members && spots->batches && spots->first_batch && spots->centres &&
-           spots->reference && spots->slopes && spots->fluxes && spots->desks;
+    return spots->members && spots->windows && spots->batches && spots->first_batch &&
+           spots->centres && spots->reference && spots->slopes && spots->fluxes && spots->desks;
 }
 
 static int compare_members(const void *first, const void *second)
@@ -113,7 +117,10 @@ static void list_members(struct spots *spots, const struct spot *items)
                             items[i].slice};
     qsort(spots->members, spots->count, sizeof *spots->members, compare_members);
     for (size_t i = 0; i < spots->count; i++) {
-        const struct window *window = &items[spots->members[i].spot].window;
+        const struct spot *item = &items[spots->members[i].spot];
+        const struct window *window = &item->window;
+        spots->windows[i] = (struct sensor_window){(uint32_t)spots->members[i].corner, item->slice,
+                                                   item->threshold, item->pattern};
         spots->reference[i] = spots->centres[i] = window->x_offset;
         spots->reference[spots->count + i] = spots->centres[spots->count + i] = window->y_offset;
     }
@@ -400,6 +407,38 @@ void spots_measure(struct spots *spots, const float *image, size_t slice, const 
                              spots->batches + spots->first_batch[slice + 1], spots->frame};
     if (work.first < work.end)
         crew_run(crew, most_shares(spots, slice), measure_share, &work);
+}
+
+void spots_describe(const struct spots *spots, struct sensor_view *view)
+{
+    view->frame_width = spots->form.stride;
+    view->windows = spots->windows;
+    view->window_count = spots->count;
+    view->search = spots->form.search;
+    view->correlates = spots->form.correlates;
+    view->brightest = spots->form.brightest;
+}
+
+void spots_begin(struct spots *spots)
+{
+    struct desk *desk = spots->desks;
+    *desk = (struct desk){desk->scratch, desk->results, .frame = ++spots->frame};
+}
+
+void spots_take_reports(struct spots *spots, const struct window_report *reports, size_t first,
+                        size_t end)
+{
+    struct desk *desk = spots->desks;
+    for (; first < end; first += GROUP) {
+        const struct batch run = {.first = first, .windows.count = min_size(GROUP, end - first)};
+        for (size_t i = 0; i < run.windows.count; i++) {
+            desk->results.fluxes[i] = reports[first + i].flux;
+            desk->results.sums[i] = reports[first + i].sum;
+            desk->results.x[i] = reports[first + i].x;
+            desk->results.y[i] = reports[first + i].y;
+        }
+        store_slopes(spots, &run, desk);
+    }
 }
 
 float *spots_slopes(const struct spots *spots)

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "lib/device/crew.h"
+#include "lib/device/sensor_view.h"
 #include "lib/stages/windows.h"
 
 enum spot_method { METHOD_GRAVITY, METHOD_WEIGHTED, METHOD_CORRELATION };
@@ -41,8 +42,9 @@ struct spots_result {
 };
 
 struct spots;
+struct window_report;
 
-/* It keeps nothing of `setup`. The reference starts at 0. */
+/* Of `setup` it keeps only the patterns, which must outlast it. The reference starts at 0. */
 struct spots *spots_create(const struct spots_setup *setup, struct error *err);
 /* Takes NULL. */
 void spots_free(struct spots *spots);
@@ -62,6 +64,12 @@ double spots_work_us(const struct spots *spots);
  * slope's bits depend on neither the slices nor the crew.
  */
 void spots_measure(struct spots *spots, const float *image, size_t slice, const struct crew *crew);
+/* In its place, for a card: fills in the view's windows, begins a frame, and takes a run of them.
+ */
+void spots_describe(const struct spots *spots, struct sensor_view *view);
+void spots_begin(struct spots *spots);
+void spots_take_reports(struct spots *spots, const struct window_report *reports, size_t first,
+                        size_t end);
 /* Padded. Those of the slices that have been measured are final. */
 float *spots_slopes(const struct spots *spots);
 /* After the last slice. */

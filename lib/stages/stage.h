@@ -9,6 +9,8 @@
 #include "lib/device/crew.h"
 #include "lib/part/part.h"
 
+struct card_work;
+
 /* One frame on its way through the stages. */
 struct pass {
     /* For a sensor's first stage. Unless `raw` is NULL, it receives the pixels as they were read.
@@ -19,14 +21,17 @@ struct pass {
     /* Unless this is NULL, that stage stores its output here, each element once, by `route`. */
     float *destination;
     enum route route;
-    const float *input; /* for the other stages: finite and padded */
+    struct card_work *card; /* unless NULL, it has done the arithmetic of calibrate and centroid */
+    const float *input;     /* for the other stages: finite and padded */
     bool closed;
     /* For `commit`. */
     enum verdict verdict;
     struct part_readings *readings;
 };
 
+struct calibration;
 struct light;
+struct spots;
 
 struct stage {
     struct part part;
@@ -35,6 +40,10 @@ struct stage {
     /* For a sensor's stage. `create` guesses a frame's time on one core, which decides the crew. */
     double work_us;
     struct crew crew;
+    /* The arithmetic that a card can take over, if the stage is calibrate or centroid. */
+    struct calibration *calibration;
+    struct spots *spots;
+    void *raw; /* room for the pixels as they were read, if the stage needs them after the frame */
 };
 
 /* These run on the loop's thread, and none allocates, logs or locks. Only `draft` is required. */
@@ -56,7 +65,8 @@ struct stage_type {
     enum verdict (*draft)(struct stage *stage, const struct pass *pass);
     /* After publishing, for each stage that drafted, the last first, whatever pass->verdict is. */
     void (*commit)(struct stage *stage, const struct pass *pass);
-    /* The first output in its full shape, where its form has `kept` or `late_flux`. */
+    /* The first output in its full shape, where its form has `kept` or `late_flux`, or the part has
+     * `on_card`. */
     const float *(*expand)(struct stage *stage);
     /* The loop was closed, and has opened for whatever reason. */
     void (*opened)(struct stage *stage);

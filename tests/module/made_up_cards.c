@@ -10,6 +10,8 @@
  *     hangs          a frame gives nothing until its deadline
  *     stalls         a frame does not return while the file is there, and makes the file "stalled"
  *     stalls-loads   the same for an upload
+ *     stalls-sensors the same for an order of the engine for sensors
+ *     fails-pins     a camera's stream cannot be pinned
  *     fails-loads    an upload reports an error
  *     fails-opens    so does opening a band
  *     dead           frames, uploads and opening all report errors
@@ -116,16 +118,15 @@ static void *open_band(const struct band_spec *spec, struct error *err)
 
 static atomic_int multiprocessors_taken[MADE_UP_CARDS_MAX];
 
-static bool launch(struct band *band)
+static bool launch(int card, int wanted, atomic_int *own)
 {
-    atomic_int *taken = &multiprocessors_taken[band->spec.card];
-    int wanted = band->spec.multiprocessors;
+    atomic_int *taken = &multiprocessors_taken[card];
     for (int64_t end = clock_now_ns() + 5 * NS_PER_S; clock_now_ns() < end;
          clock_sleep(100 * NS_PER_US)) {
         int before = *taken;
-        if (before + wanted <= band->card->card.multiprocessors &&
+        if (before + wanted <= made_up_host.cards[card].card.multiprocessors &&
             atomic_compare_exchange_strong(taken, &before, before + wanted)) {
-            band->multiprocessors = wanted;
+            *own = wanted;
             return true;
         }
     }
@@ -223,7 +224,8 @@ static const char *finish_resident(void *handle, float *y)
     if (!band->started || band->started_on_old_x)
         return "the frame was not started, or began before the last was over";
     band->started = false;
-    if (!band->multiprocessors && !launch(band))
+    if (!band->multiprocessors &&
+        !launch(band->spec.card, band->spec.multiprocessors, &band->multiprocessors))
         return "its kernel waited for multiprocessors that others keep";
     return count_unset(band) > 0 ? "a part of x never came" : finish(band, y);
 }
@@ -237,3 +239,5 @@ CUDA_EXPORT const struct backend aortc_cuda_resident = {
 CUDA_EXPORT const struct backend aortc_cuda_cublas = {ENGINE, .open = open_band, .finish = finish};
 CUDA_EXPORT const struct backend aortc_cuda_baseline = {ENGINE, .open = open_band,
                                                         .finish = finish};
+
+#include "tests/module/made_up_sensors.h"

@@ -55,7 +55,7 @@ static void the_plan_uses_the_multiplys_threads_before_it_adds_any(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct threads threads =
             plan((struct sensor_request){"input", cases[i].work_us, cases[i].slices, cpus,
-                                         cases[i].named},
+                                         .device_count = cases[i].named},
                  cases[i].multiply, cases[i].cores);
         assert_int_equal(threads.all, cases[i].expected.all);
         assert_int_equal(threads.sensor, cases[i].expected.sensor);
@@ -123,12 +123,12 @@ static void each_share_is_done_once_before_and_after_a_new_plan(void **state)
         .requests = {{"reconstruct", 1000, 2500, .devices = mixed, .device_count = 2,
                       .lends_threads = true}},
         .sensor_count = 1,
-        .sensors = {{"input", 100, 1, cpus, CREW}},
+        .sensors = {{"input", 100, 1, cpus, .device_count = CREW}},
     };
     struct error err;
     struct device_pool *pool = device_pool_plan_alone(&demand, &err);
     assert_ok(pool && device_pool_open(pool, NULL, NULL, &err) == 0, err);
-    struct crew crew = device_pool_crew(pool, demand.sensors);
+    struct crew crew = device_pool_crew(pool, 0, demand.sensors);
     for (int turn = 0; turn < 2; turn++) {
         assert_int_equal(device_pool_threads(pool), CREW);
         await(call_roll(&crew, true));

@@ -55,13 +55,9 @@ static void store_slice(void *context, size_t index, size_t member)
     const struct volley *volley = context;
     const size_t c = volley->cameras[index];
     const struct camera *camera = &volley->player->workload->cameras[c];
-    void *pixels = writer_begin(volley->player->writers[c]);
-    const void *frame = workload_frame(volley->player->workload, c, volley->count);
-    if (slices_of(volley->player, c) > 1)
-        slice_map_copy_pixels(camera->slicing->map, volley->sent[c], pixels, frame,
-                              camera->frame_bytes / camera->slicing->map->pixels);
-    else
-        memcpy(pixels, frame, camera->frame_bytes);
+    writer_fill(volley->player->writers[c],
+                slices_of(volley->player, c) > 1 ? camera->slicing->map : NULL, volley->sent[c],
+                workload_frame(volley->player->workload, c, volley->count));
 }
 
 /*
