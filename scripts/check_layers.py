@@ -35,10 +35,6 @@ LAYERS = [
 # The daemon is a program of its own, and uses no tool.
 FORBIDDEN = {("daemon", "tools")}
 FOLDERS_WITHOUT_CYCLES = ["daemon", "lib/loop", "lib/pipeline"]
-# Modules that are still in a circle of includes. No other module may be in one.
-KNOWN_CIRCLES = [
-    "lib/stages/calibrate lib/stages/calibration",
-]
 TOOL_LIBRARIES = "blas|lapack|ncurses"
 
 DEPTHS = {folder: depth for depth, line in enumerate(LAYERS) for folder in line.split()}
@@ -92,7 +88,7 @@ def include_faults() -> Iterator[str]:
         # A .cuh or .def file is a piece of whatever includes it, and not a module.
         targets = {str(file.with_suffix("")) for file in included if file.suffix == ".h"} - {module}
         modules.setdefault(module, set()).update(targets)
-    for circle in cycles(modules) - set(KNOWN_CIRCLES):
+    for circle in cycles(modules):
         yield f"a circle of includes: {circle}"
 
 
