@@ -1,4 +1,5 @@
 # Long runs against the real daemon. SOAK="--seconds 60 --devices cuda:0" passes options.
+# With --windows among them, the camera is a Shack-Hartmann sensor on those devices.
 #
 #   make soak        the next five
 #   make soak-mirror 10 million frames in closed loop, under a random operator. SEED=N for another

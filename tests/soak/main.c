@@ -34,6 +34,8 @@ static const struct flag flags[] = {
      .help = "of the workers, by its absolute path"},
     {"slices", FLAG_INTEGER, FIELD(target.slices), "N", "in which frames are sent [whole]", 2,
      .max = SLICES_MAX},
+    {"windows", FLAG_SWITCH, FIELD(target.windows),
+     .help = "the inputs are the slopes of a sensor, which runs on the same devices"},
     {"spin", FLAG_SWITCH, FIELD(target.spin),
      .help = "camera, daemon and reader spin, on a core each"},
     {"swap-every", FLAG_REAL, FIELD(trial.swap_seconds), "S", "[run: 0.1; swap: 1]", 0.01,
@@ -156,7 +158,8 @@ static int run_vectors(const struct options *options, bool compare, struct error
         return fail_prefix(err, "--size");
     interrupt_catch();
     struct test_vectors vectors;
-    int status = test_vectors_create(&vectors, size.size[0], size.size[1], err);
+    int status =
+        test_vectors_create(&vectors, size.size[0], size.size[1], options->target.windows, err);
     if (status == 0)
         status = run_trials(options, &vectors, compare, err);
     test_vectors_free(&vectors);

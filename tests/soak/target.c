@@ -32,15 +32,23 @@ static int enter_directory(struct target *target, size_t bytes, struct error *er
                : 0;
 }
 
-static int write_settings(const struct target_settings *wanted, struct error *err)
+static int write_settings(const struct target_settings *wanted, size_t inputs, struct error *err)
 {
-    char slices[24];
+    char slices[24], grid[32];
+    snprintf(grid, sizeof grid, "[%zu, 1]", inputs / 2);
     snprintf(slices, sizeof slices, "%ld", wanted->slices);
     const char *const values[][2] = {
-        {"input.stream", TARGET_CAMERA},          {"input.wait", wanted->spin ? "spin" : NULL},
-        {"reconstruct.matrix", "stream:matrix"},  {"reconstruct.output", TARGET_OUTPUT},
-        {"reconstruct.devices", wanted->devices}, {"reconstruct.engine", wanted->engine},
-        {"remote.key_file", wanted->key_file},    {"input.slices", slices},
+        {"input.stream", TARGET_CAMERA},
+        {"input.wait", wanted->spin ? "spin" : NULL},
+        {"reconstruct.matrix", "stream:matrix"},
+        {"reconstruct.output", TARGET_OUTPUT},
+        {"reconstruct.devices", wanted->devices},
+        {"reconstruct.engine", wanted->engine},
+        {"remote.key_file", wanted->key_file},
+        {"input.slices", slices},
+        {"centroid.grid", wanted->windows ? grid : NULL},
+        {"centroid.size", wanted->windows ? "2" : NULL},
+        {"input.devices", wanted->windows ? wanted->devices : NULL},
     };
     struct settings *settings = settings_new(TARGET_NAME, err);
     int result = settings ? 0 : -1;
@@ -106,7 +114,7 @@ int target_start(struct target *target, const struct target_settings *settings,
     if (!output)
         return -1;
     stream_close(output);
-    if (write_settings(settings, err) < 0 || launch(target, err) < 0)
+    if (write_settings(settings, vectors->inputs, err) < 0 || launch(target, err) < 0)
         return -1;
     return await_ready(target, err);
 }

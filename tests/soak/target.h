@@ -15,7 +15,7 @@ struct target_settings {
     const char *engine;   /* or NULL */
     const char *key_file; /* for devices on workers, or NULL */
     long slices;          /* 0 for whole frames */
-    bool spin;
+    bool spin, windows;
 };
 
 struct target {

@@ -40,13 +40,14 @@ static void await_time(const struct trial_settings *settings, int64_t due)
 
 static void send_frame(struct trial *trial, bool poisoned)
 {
-    size_t inputs = trial->vectors->inputs, slices = max_size(trial->settings->slices, 1);
+    size_t count = shape_count(trial->vectors->frame),
+           slices = max_size(trial->settings->slices, 1);
     const float *frame = test_vectors_frame(trial->vectors, stream_count(trial->camera) + 1);
-    size_t bad = poisoned ? random_below(&trial->random, inputs) : inputs;
+    size_t bad = poisoned ? random_below(&trial->random, count) : count;
     int64_t start = clock_now_ns(), period = (int64_t)(1e9 / trial->settings->rate);
     struct frame origin = {0};
     for (size_t slice = 0; slice < slices; slice++) {
-        size_t first = slice * inputs / slices, end = (slice + 1) * inputs / slices;
+        size_t first = slice * count / slices, end = (slice + 1) * count / slices;
         await_time(trial->settings, start + (int64_t)slice * period * 4 / 5 / (int64_t)slices);
         float *pixels = writer_begin(trial->writer);
         memcpy(pixels + first, frame + first, (end - first) * sizeof *pixels);
@@ -87,8 +88,7 @@ static void stop_camera(struct trial *trial)
 static int start_camera(struct trial *trial, struct error *err)
 {
     struct trial_result *result = trial->result;
-    struct stream_format format = {.type = ELEMENT_F32,
-                                   .shape = shape_2d(trial->vectors->inputs, 1)};
+    struct stream_format format = {.type = ELEMENT_F32, .shape = trial->vectors->frame};
     trial->camera = stream_create(NULL, TARGET_CAMERA, &format, err);
     trial->writer = trial->camera ? writer_open(trial->camera, err) : NULL;
     if (!trial->writer)

@@ -12,6 +12,17 @@ static double *product(const struct test_vectors *vectors, size_t matrix, size_t
     return vectors->products.f64 + (matrix * TEST_VECTORS_FRAMES + frame) * vectors->outputs;
 }
 
+/* The centre of gravity of a window: all x, and then all y. */
+static double input_of(const struct test_vectors *vectors, const float *pixels, size_t input)
+{
+    if (vectors->frame.size[1] == 1)
+        return pixels[input];
+    const size_t windows = vectors->inputs / 2;
+    const float *top = pixels + input % windows * 2, *bottom = top + vectors->inputs;
+    double sum = (double)top[0] + top[1] + bottom[0] + bottom[1];
+    return ((double)bottom[1] + (input < windows ? top[1] : bottom[0])) / sum - 0.5;
+}
+
 static void multiply(struct test_vectors *vectors, size_t matrix)
 {
     for (size_t row = 0; row < vectors->outputs; row++) {
@@ -20,23 +31,28 @@ static void multiply(struct test_vectors *vectors, size_t matrix)
             const float *pixels = test_vectors_frame(vectors, frame);
             double sum = 0;
             for (size_t i = 0; i < vectors->inputs; i++)
-                sum += (double)weights[i] * pixels[i];
+                sum += (double)weights[i] * input_of(vectors, pixels, i);
             product(vectors, matrix, frame)[row] = sum;
         }
     }
 }
 
-int test_vectors_create(struct test_vectors *vectors, size_t inputs, size_t outputs,
+int test_vectors_create(struct test_vectors *vectors, size_t inputs, size_t outputs, bool windows,
                         struct error *err)
 {
-    *vectors = (struct test_vectors){.inputs = inputs, .outputs = outputs};
+    *vectors = (struct test_vectors){
+        .inputs = inputs, .outputs = outputs, .frame = shape_2d(inputs, windows ? 2 : 1)};
+    if (windows && inputs % 2)
+        return fail_input(err, "each window gives two inputs, so their number must be even");
     struct shape products = shape_3d(outputs, TEST_VECTORS_FRAMES, TEST_VECTORS_MATRICES);
-    if (array_create(&vectors->frames, shape_2d(inputs, TEST_VECTORS_FRAMES), ELEMENT_F32, err) <
-            0 ||
+    if (array_create(&vectors->frames, shape_2d(shape_count(vectors->frame), TEST_VECTORS_FRAMES),
+                     ELEMENT_F32, err) < 0 ||
         array_create(&vectors->products, products, ELEMENT_F64, err) < 0)
         return -1;
     struct random random = {1};
     random_fill(&random, vectors->frames.f32, vectors->frames.count);
+    for (size_t i = 0; windows && i < vectors->frames.count; i++)
+        vectors->frames.f32[i] += 2;
     for (size_t i = 0; i < TEST_VECTORS_MATRICES; i++) {
         struct array *matrix = &vectors->matrices[i];
         if (array_create(matrix, shape_2d(inputs, outputs), ELEMENT_F32, err) < 0)
@@ -57,7 +73,7 @@ void test_vectors_free(struct test_vectors *vectors)
 
 const float *test_vectors_frame(const struct test_vectors *vectors, uint64_t count)
 {
-    return vectors->frames.f32 + count % TEST_VECTORS_FRAMES * vectors->inputs;
+    return vectors->frames.f32 + count % TEST_VECTORS_FRAMES * shape_count(vectors->frame);
 }
 
 static enum finding diagnose(const struct test_vectors *vectors, const float *output,

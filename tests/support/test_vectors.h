@@ -9,7 +9,8 @@ enum { TEST_VECTORS_FRAMES = 7, TEST_VECTORS_MATRICES = 3 };
 /* The vectors never change, so any thread may use them. */
 struct test_vectors {
     size_t inputs, outputs;
-    struct array frames;                          /* [inputs, TEST_VECTORS_FRAMES] */
+    struct shape frame;  /* [inputs, 1]; or [inputs, 2] for a row of windows of 2 by 2 pixels */
+    struct array frames; /* [pixels, TEST_VECTORS_FRAMES] */
     struct array matrices[TEST_VECTORS_MATRICES]; /* [inputs, outputs] */
     struct array products; /* [outputs, TEST_VECTORS_FRAMES, TEST_VECTORS_MATRICES] */
 };
@@ -22,8 +23,8 @@ enum finding {
     FINDINGS
 };
 
-/* Call test_vectors_free after a failure too. */
-int test_vectors_create(struct test_vectors *vectors, size_t inputs, size_t outputs,
+/* With `windows`, the inputs are their slopes. Call test_vectors_free after a failure too. */
+int test_vectors_create(struct test_vectors *vectors, size_t inputs, size_t outputs, bool windows,
                         struct error *err);
 void test_vectors_free(struct test_vectors *vectors);
 

@@ -1,7 +1,7 @@
 /* Short forms of the long runs, and of the demo. */
 #include <math.h>
 
-#include "tests/support/process.h"
+#include "tests/support/faulty_device.h"
 #include "tests/support/test_vectors.h"
 #include "tests/support/testing.h"
 
@@ -11,7 +11,7 @@ static void soak_would_notice_a_bad_output(void **state)
     enum { INPUTS = 608, OUTPUTS = 5, FRAME = 3 };
     struct test_vectors vectors;
     struct error err;
-    assert_ok(test_vectors_create(&vectors, INPUTS, OUTPUTS, &err) == 0, err);
+    assert_ok(test_vectors_create(&vectors, INPUTS, OUTPUTS, false, &err) == 0, err);
     const float *frame = test_vectors_frame(&vectors, FRAME),
                 *next = test_vectors_frame(&vectors, FRAME + 1);
     float right[OUTPUTS] = {0}, mixed[OUTPUTS] = {0}, torn[OUTPUTS] = {0};
@@ -32,11 +32,12 @@ static void soak_would_notice_a_bad_output(void **state)
     test_vectors_free(&vectors);
 }
 
-static void expect_a_clean_soak(const char *frames, const char *last_flag)
+static void expect_a_clean_soak(const char *frames, const char *devices, const char *flag,
+                                const char *last_flag)
 {
-    struct outcome outcome = run_program(build_path("tests/soak/soak"), "run", "--frames", frames,
-                                         "--size", "203x61", "--devices", "cpu,cpu", "--swap-every",
-                                         "0.02", "--restart-every", "0.2", "--untimed", last_flag);
+    struct outcome outcome = run_program(
+        build_path("tests/soak/soak"), "run", "--frames", frames, "--size", "202x61", "--devices",
+        devices, "--swap-every", "0.02", "--restart-every", "0.2", "--untimed", flag, last_flag);
     assert_contains(expect_status(outcome, 0).out, "0 mixed, 0 torn or wrong, 0 non-finite");
     assert_null(strstr(outcome.out, " 0 camera restarts"));
 }
@@ -44,8 +45,11 @@ static void expect_a_clean_soak(const char *frames, const char *last_flag)
 static void short_soak_finds_nothing(void **state)
 {
     (void)state;
-    expect_a_clean_soak("1500", NULL);
-    expect_a_clean_soak("1000", "--slices=4");
+    expect_a_clean_soak("1500", "cpu,cpu", NULL, NULL);
+    expect_a_clean_soak("1000", "cpu,cpu", "--slices=4", NULL);
+    use_made_up_cards();
+    expect_a_clean_soak("1000", "cuda:0", "--slices=4", "--windows");
+    unsetenv("AORTC_CUDA_MODULE");
 }
 
 static void demo_closes_the_loop(void **state)
