@@ -124,7 +124,7 @@ static void every_method_gives_the_bits_of_the_contract(void **state)
     struct error err, warning;
     struct device_pool *pool = device_pool_plan_alone(&demand, &err);
     assert_ok(pool && device_pool_open(pool, NULL, &warning, &err) == 0, err);
-    loop_crew = device_pool_crew(pool, demand.sensors);
+    loop_crew = device_pool_crew(pool, 0, demand.sensors);
     struct random random = {1};
     struct problem *problem = must_alloc(1, sizeof *problem);
     for (size_t trial = 0; trial < 240; trial++) {
