@@ -16,11 +16,12 @@
 enum { RECENT_FRAMES = 8, STEP_FRAMES = 128, OPEN_LOOP_FRAMES = 256, USUAL_FRAMES = 1024 };
 
 enum {
-    CLOSING_FRAMES = 32, /* in which closing the loop itself makes the modes jump */
-    DELAY_FRAMES = 8,    /* for which the sensor may still show a command that is gone */
-    CUT_MEMORY = 16,     /* a ringing mirror is within its limits for some frames of each swing */
-    SUSPECT_SCORE = 32,  /* a brief blow does not reach this */
-    RUNAWAY_SCORE = 100, /* nor a gust beyond the stroke this */
+    CLOSING_FRAMES = 32,   /* in which closing the loop itself makes the modes jump */
+    SETTLING_FRAMES = 128, /* after which a few frames no longer rule the usual values */
+    DELAY_FRAMES = 8,      /* for which the sensor may still show a command that is gone */
+    CUT_MEMORY = 16,       /* a ringing mirror is within its limits for some frames of each swing */
+    SUSPECT_SCORE = 32,    /* a brief blow does not reach this */
+    RUNAWAY_SCORE = 100,   /* nor a gust beyond the stroke this */
     FROZEN_REPEATS = 20, /* more than any delay, through which a noiseless sensor repeats itself */
     LOCKED_SCORE = 100,
     UNLOCKING_STEP = 4,
@@ -230,8 +231,13 @@ static enum runaway judge_limits(struct runaway_guard *guard, const struct guard
     else if (run->unusual_cut > 0 && blind)
         sign = RUNAWAY_BLIND;
 
-    /* Noise or a vibration raises a healthy loop's error, but a weak sensor lowers a runaway's. */
-    if (run->error < run->command / (worse && run->cut > 0 ? 4.0F : 2.0F))
+    /*
+     * Noise or a vibration raises a healthy loop's error. But a runaway's error is also below its
+     * command if the sensor is weak, or through the delay while it grows. Just after closing, such
+     * growth would soon outweigh the few frames before it.
+     */
+    bool in_doubt = (worse && run->cut > 0) || run->frames < SETTLING_FRAMES;
+    if (run->error < run->command / (in_doubt ? 4.0F : 2.0F))
         follow(&run->disturbance, run->command, run->frames, USUAL_FRAMES);
     if (!worse && !blind) {
         follow(&run->usual_modes_cut, frame->modes_cut, run->frames, USUAL_FRAMES);

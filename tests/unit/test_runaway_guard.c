@@ -71,6 +71,12 @@ static void each_kind_of_runaway_has_its_own_reason(void **state)
     loop->response[3] = -1;
     expect_opening(loop, OPEN_RUNAWAY_GROWTH, 100);
     assert_below(peak(loop), 100);
+
+    /* A sign that is wrong from the start is found as early. */
+    for (size_t mode = 0; mode < SKY_MODES; mode++)
+        loop->response[mode] = -1;
+    sky_loop_close(loop, 0);
+    expect_opening(loop, OPEN_RUNAWAY_GROWTH, 25);
     sky_loop_free(loop);
 }
 

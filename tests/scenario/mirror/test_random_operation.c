@@ -477,6 +477,7 @@ static void run_away(const char *key, const char *value, float slip)
     play(FRAME_GOOD, up_to(200));
     uint64_t unclipped = mirror->counts.at_range;
     loop.slip = slip;
+    /* The daemon refuses a gain that it knows to be unstable, so it is told of a weaker sensor. */
     set("control.sensor_gain", "0.25");
     set(key, value);
     for (size_t frames = 0; mirror->counts.at_range == unclipped; frames++) {
@@ -499,12 +500,12 @@ static void reverse_the_sign(void)
     run_away("control.loop_gain", "-1", 0);
 }
 
-/* The daemon refuses a gain that it knows to be unstable, so it is told of a weaker sensor. */
 static void raise_the_gain(void)
 {
     float gains[OBSERVED_MODES];
     fill(gains, OBSERVED_MODES, 0.4, 0.4);
-    fill(gains, up_to(OBSERVED_MODES), 2.3, 3);
+    /* These modes are nearly zonal, and one actuator that rings looks like a vibration. */
+    fill(gains, 2 + up_to(OBSERVED_MODES - 2), 2.3, 3);
     save_floats("high.fits", shape_1d(OBSERVED_MODES), gains);
     run_away("control.gain", "high.fits", 0);
 }
