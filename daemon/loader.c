@@ -6,7 +6,9 @@
 
 #include "daemon/channels.h"
 #include "daemon/describe.h"
+#include "daemon/outputs.h"
 #include "daemon/sampled_streams.h"
+#include "lib/pipeline/matrix_change.h"
 #include "lib/steer/server.h"
 #include "lib/util/log.h"
 
@@ -27,6 +29,8 @@ static int draft_settings(struct change *change, const struct generation *presen
         if (named)
             change->reread.has[named - present->arrays->items] = true;
     }
+    if (change->cause != CHANGE_STREAM)
+        outputs_fill_row_lengths(change->settings);
     if (settings_check_live(present->settings, change->settings, err) < 0)
         return -1;
     if (change->cause == CHANGE_RELOAD)
@@ -76,11 +80,26 @@ static int check_still_wanted(const struct change *change, struct error *err)
                                                  : 0;
 }
 
+/* A change that needs an open loop anyway is left for the loop to refuse, with its own reason. */
+static int vet_matrix(struct change *change, const struct generation *next, struct error *err)
+{
+    char key[SETTINGS_KEY_SIZE];
+    const struct named_array *matrix;
+    if (!loop_is_closed(change->loop) || pipeline_needs_open_loop(change->pipeline, next, key) ||
+        matrix_change_vet(pipeline_generation(change->pipeline), next, &matrix, err) == 0)
+        return 0;
+    if (matrix)
+        change->needs_open_loop.has[matrix - next->arrays->items] = true;
+    return -1;
+}
+
 /* Returns the generation that was replaced, or NULL. */
 static struct generation *hand_over(struct change *change, struct generation *next,
                                     struct error *err)
 {
     const struct generation *present = pipeline_generation(change->pipeline);
+    if (vet_matrix(change, next, err) < 0)
+        return NULL;
     struct sampled_streams *sampled =
         check_still_wanted(change, err) == 0 ? open_sampled(next, present, err) : NULL;
     if (!sampled)

@@ -1,5 +1,6 @@
 #include "daemon/outputs.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,6 +110,21 @@ static int check_links(const struct generation *generation, size_t index, struct
                               other.key);
     }
     return 0;
+}
+
+void outputs_fill_row_lengths(struct settings *settings)
+{
+    for (size_t i = 0; i < settings->group_count; i++) {
+        struct project_settings *mirror = settings->groups[i].values;
+        if (settings->groups[i].kind->role != ROLE_MIRROR || !isfinite(mirror->max_difference) ||
+            mirror->row_length > 0 || mirror->actuators || !mirror->output)
+            continue;
+        struct stream *stream =
+            stream_open_readonly(settings->streams.directory, mirror->output, NULL);
+        if (stream && shape_is_image(stream_info(stream)->format.shape))
+            mirror->row_length = (long)stream_info(stream)->format.shape.size[0];
+        stream_close(stream);
+    }
 }
 
 int outputs_check(const struct generation *generation, struct error *err)
@@ -278,11 +294,31 @@ int outputs_take_mirrors(struct outputs *outputs, struct error *err)
     return 0;
 }
 
+/* An output that has become a link to a camera, or to another output, must not be followed. */
+static int check_still_apart(const struct outputs *outputs, size_t index, struct error *err)
+{
+    const struct settings *settings = outputs->settings;
+    const struct output_plan *plan = &outputs->items[index].plan;
+    for (size_t i = 0; i < settings->sensor_count; i++)
+        if (same_stream(settings->streams.directory, plan->name,
+                        settings_input(settings, i)->stream))
+            return fail_input(err, "%s: stream %s is the input stream under another name",
+                              plan->key, plan->name);
+    for (size_t i = 0; i < outputs->count; i++)
+        if (i != index &&
+            same_stream(settings->streams.directory, plan->name, outputs->items[i].plan.name))
+            return fail_input(err, "%s: stream %s is %s under another name", plan->key, plan->name,
+                              outputs->items[i].plan.key);
+    return 0;
+}
+
 static int reopen(struct outputs *outputs, size_t index, bool replace, struct loop *loop,
                   struct error *err)
 {
     struct output_state *item = &outputs->items[index];
     bool drives = outputs->driving && item->plan.drives_mirror;
+    if (check_still_apart(outputs, index, err) < 0)
+        return -1;
     struct named_stream fresh = named_stream_successor(&item->named);
     if (open_output(outputs, index, false, &fresh, err) < 0 &&
         (!replace || open_output(outputs, index, true, &fresh, err) < 0))

@@ -54,4 +54,10 @@ int outputs_take_mirrors(struct outputs *outputs, struct error *err);
  */
 void outputs_follow(struct outputs *outputs, struct loop *loop, struct monitor *monitor);
 
+/*
+ * Gives each mirror that has max_difference, but no row_length or map, the row length of its
+ * stream. As a setting, that length gets into recordings, whose replay has no stream to look at.
+ */
+void outputs_fill_row_lengths(struct settings *settings);
+
 #endif

@@ -346,9 +346,11 @@ static void begin_queued(struct reload *reload)
 
 static void follow_sampled(struct reload *reload, const struct generation *generation)
 {
+    struct error why;
+    if (sampled_streams_report(reload->sampled, generation, &why) < 0)
+        monitor_error(reload->monitor, why.text);
     if (!sampled_streams_outdated(reload->sampled, generation))
         return;
-    struct error why;
     struct sampled_streams *fresh = sampled_streams_open(generation, &why);
     if (why.kind)
         log_warning("%s; its last value stands", why.text);

@@ -30,6 +30,20 @@ static int check_fits(const struct stream *stream, const struct sample *sample, 
                       element_name(format.type), shape_text(format.shape).text, sample->count);
 }
 
+/* Links are usual in milk, and a mirror that fed itself would run away, even in an open loop. */
+static int check_apart(const struct generation *generation, struct wanted wanted, struct error *err)
+{
+    for (size_t i = 0; i < generation->vector_count; i++) {
+        const struct vector *vector = &generation->vectors[i];
+        bool feeds = vector->drives_mirror || wanted.sample->part->group->kind->role == ROLE_MIRROR;
+        if (feeds &&
+            same_stream(generation->settings->streams.directory, wanted.stream, vector->stream))
+            return fail_input(err, "stream %s is %s under another name", wanted.stream,
+                              vector->key);
+    }
+    return 0;
+}
+
 /* Leaves `named` without a file if the item has no stream, or none that fits. */
 static void open_item(struct named_stream *named, const struct generation *generation, size_t item,
                       struct error *err)
@@ -38,7 +52,8 @@ static void open_item(struct named_stream *named, const struct generation *gener
     if (!wanted.stream)
         return;
     *named = named_stream(generation->settings->streams.directory, wanted.stream, NAMED_READONLY);
-    if (named_stream_open(named, err) < 0 || check_fits(named->stream, wanted.sample, err) < 0) {
+    if (named_stream_open(named, err) < 0 || check_fits(named->stream, wanted.sample, err) < 0 ||
+        check_apart(generation, wanted, err) < 0) {
         named_stream_close(named);
         error_format_prefix(err, "%s", wanted.sample->key);
     }
@@ -96,9 +111,22 @@ bool sampled_streams_outdated(const struct sampled_streams *streams,
 {
     for (size_t i = 0; i < item_count(streams); i++) {
         struct named_stream *named = &streams->named[i];
-        if (named->stream ? named_stream_check(named) != STREAM_CURRENT
+        if (named->stream ? named_stream_check(named) != STREAM_CURRENT ||
+                                check_apart(generation, find_wanted(generation, i), NULL) < 0
                           : has_returned(generation, i))
             return true;
     }
     return false;
+}
+
+int sampled_streams_report(struct sampled_streams *streams, const struct generation *generation,
+                           struct error *err)
+{
+    for (size_t i = 0; i < streams->count; i++)
+        if (atomic_exchange(&streams->items[i].refused, false))
+            return fail_input(err,
+                              "%s: passed over an update of stream %s that does not fit the "
+                              "settings, or is all zeros in a closed loop; its last value stands",
+                              generation->samples[i].key, generation->samples[i].stream);
+    return 0;
 }

@@ -15,5 +15,8 @@ void sampled_streams_close(struct sampled_streams *streams);
 /* Whether sampled_streams_open() would now give other files than those in `streams`. */
 bool sampled_streams_outdated(const struct sampled_streams *streams,
                               const struct generation *generation);
+/* Fails if the loop has passed over a harmful update since the last call. */
+int sampled_streams_report(struct sampled_streams *streams, const struct generation *generation,
+                           struct error *err);
 
 #endif

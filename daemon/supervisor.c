@@ -38,8 +38,13 @@ struct supervisor {
 struct supervisor *supervisor_create(const char *path, struct error *err)
 {
     struct settings *settings = settings_load(path, err);
+    if (settings && stream_directory_check(settings->streams.directory, err) < 0) {
+        settings_free(settings);
+        return NULL;
+    }
     struct supervisor *self = settings ? malloc(sizeof *self) : NULL;
     if (self) {
+        outputs_fill_row_lengths(settings);
         *self = (struct supervisor){.path = path, .settings = settings};
     } else if (settings) {
         (void)fail_memory(err);

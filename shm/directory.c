@@ -26,9 +26,18 @@ const char *stream_directory(const char *directory)
     if (directory && *directory)
         return directory;
     const char *chosen = secure_getenv("MILK_SHM_DIR");
-    if (is_directory(chosen))
+    if (chosen && *chosen)
         return chosen;
     return is_directory("/milk/shm") ? "/milk/shm" : "/tmp";
+}
+
+int stream_directory_check(const char *directory, struct error *err)
+{
+    if ((directory && *directory) || is_directory(stream_directory(NULL)))
+        return 0;
+    return fail_input(
+        err, "MILK_SHM_DIR names %s, which is not a folder; create it, or unset the variable",
+        stream_directory(NULL));
 }
 
 int stream_name_check(const char *name, struct error *err)
@@ -50,7 +59,7 @@ int stream_name_check(const char *name, struct error *err)
 
 int stream_path(char path[PATH_MAX], const char *directory, const char *name, struct error *err)
 {
-    if (stream_name_check(name, err) < 0)
+    if (stream_name_check(name, err) < 0 || stream_directory_check(directory, err) < 0)
         return -1;
     if (snprintf(path, PATH_MAX, "%s/%s" SUFFIX, stream_directory(directory), name) >= PATH_MAX)
         return fail_input(err, "stream '%s': the directory's path is too long", name);
@@ -113,6 +122,8 @@ static int compare_names(const void *a, const void *b)
 
 int stream_list(const char *directory, struct stream_name **names, size_t *count, struct error *err)
 {
+    if (stream_directory_check(directory, err) < 0)
+        return -1;
     directory = stream_directory(directory);
     struct dirent **entries;
     int entry_count = scandir(directory, &entries, NULL, NULL);

@@ -10,8 +10,11 @@
 
 #define STREAM_NAME_MAX 79
 
-/* `directory` if given, else the first of $MILK_SHM_DIR, /milk/shm and /tmp that exists. */
+/* `directory` if given, else $MILK_SHM_DIR if set, else /milk/shm if it exists, else /tmp. */
 const char *stream_directory(const char *directory);
+/* Fails if that is $MILK_SHM_DIR and is missing, since streams elsewhere would not be the user's.
+ */
+int stream_directory_check(const char *directory, struct error *err);
 
 /* A name has 1 to 79 bytes, no '/' or control character, and no dot at the start. */
 int stream_name_check(const char *name, struct error *err);

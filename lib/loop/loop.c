@@ -56,6 +56,12 @@ struct loop {
 
 /* The real-time thread. Nothing here allocates, logs or locks. */
 
+static void use_sampled(struct loop *loop, struct sampled_streams *sampled)
+{
+    sampled->pipeline = loop->pipeline;
+    loop->sampled = sampled;
+}
+
 /*
  * After anything that may have opened or closed the loop, or begun or ended a ramp: tells the
  * recorder and the other threads what the pipeline has decided.
@@ -327,7 +333,7 @@ struct loop *loop_start(struct pipeline *pipeline, const struct output *outputs,
     pthread_mutex_init(&loop->adoption_mutex, NULL);
     loop->pipeline = pipeline;
     loop->generation = pipeline_generation(pipeline);
-    loop->sampled = sampled;
+    use_sampled(loop, sampled);
     loop->recorder = recorder;
     loop->move_period_ns = MOVE_NS;
     loop->counts.generation = number;
@@ -441,7 +447,7 @@ void loop_set_output(struct loop *loop, size_t index, struct output output)
 
 static void take_sampled(struct loop *loop, void *sampled)
 {
-    loop->sampled = sampled;
+    use_sampled(loop, sampled);
 }
 
 void loop_set_sampled(struct loop *loop, struct sampled_streams *sampled)
@@ -464,7 +470,7 @@ static void adopt(struct loop *loop, void *argument)
     if (adoption->next->max_rate != adoption->old->max_rate)
         loop->next_frame_ns = 0;
     loop->generation = adoption->next;
-    loop->sampled = adoption->sampled;
+    use_sampled(loop, adoption->sampled);
     loop->counts.generation = adoption->number;
     frame_sets_adopt(loop->sets, adoption->old);
     recorder_adopt(loop->recorder, loop->pipeline);

@@ -21,9 +21,10 @@ static bool read_update(struct sampled_stream *source, const struct sample *samp
     return true;
 }
 
-static bool take(struct sampled_stream *source, const struct generation *generation,
-                 struct sample *sample)
+static bool take(struct sampled_streams *streams, size_t item, const struct generation *generation)
 {
+    struct sampled_stream *source = &streams->items[item];
+    struct sample *sample = &generation->samples[item];
     if (!source->stream)
         return false;
     /* One element cannot tear, and cudacomp's users store it without counting. */
@@ -31,7 +32,15 @@ static bool take(struct sampled_stream *source, const struct generation *generat
         copy_incoming(source->stream, sample);
     else if (!read_update(source, sample))
         return false;
-    return !stream_broken(source->stream) && generation_take_sample(generation, sample);
+    if (stream_broken(source->stream))
+        return false;
+    struct part *part = sample->part;
+    if (part->type->admits && !part->type->admits(part, sample->option, sample->incoming,
+                                                  pipeline_is_closed(streams->pipeline))) {
+        atomic_store(&source->refused, true);
+        return false;
+    }
+    return generation_take_sample(generation, sample);
 }
 
 static bool take_channel(struct sampled_stream *source, const struct generation *generation,
@@ -63,7 +72,7 @@ void sample_streams(struct sampled_streams *streams, const struct generation *ge
 {
     for (size_t i = 0; i < streams->count; i++)
         if (which & (generation->samples[i].sensor ? SAMPLE_FOR_SENSORS : SAMPLE_FOR_LATER))
-            take(&streams->items[i], generation, &generation->samples[i]);
+            take(streams, i, generation);
     if (which & SAMPLE_CHANNELS)
         sample_channels(streams, generation);
 }
@@ -74,6 +83,6 @@ bool sample_for_sensor(struct sampled_streams *streams, const struct generation 
     bool taken = false;
     for (size_t i = 0; i < streams->count; i++)
         if (generation->samples[i].sensor == sensor)
-            taken |= take(&streams->items[i], generation, &generation->samples[i]);
+            taken |= take(streams, i, generation);
     return taken;
 }

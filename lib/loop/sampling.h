@@ -2,7 +2,7 @@
 #ifndef LIB_LOOP_SAMPLING_H
 #define LIB_LOOP_SAMPLING_H
 
-#include "lib/pipeline/generation.h"
+#include "lib/pipeline/pipeline.h"
 
 /*
  * An item for each of a generation's samples, and then one for each of its channels. A control
@@ -11,10 +11,12 @@
 struct sampled_streams {
     size_t count; /* of the samples */
     size_t channel_count;
-    struct named_stream *named; /* the control thread's handle for each item's stream */
+    const struct pipeline *pipeline; /* of the loop that has them, which sets this */
+    struct named_stream *named;      /* the control thread's handle for each item's stream */
     struct sampled_stream {
         struct stream *stream; /* NULL where the last value stands */
         uint64_t taken;        /* the cnt0 last looked at */
+        atomic_bool refused;   /* an update was not admitted; the control thread clears this */
     } items[];
 };
 

@@ -31,6 +31,8 @@ struct gate {
     double stroke;
     float *vectors[VECTORS];
     const float *low, *high;
+    size_t *next_row;     /* for each actuator: the one below it, where TO_BELOW is finite */
+    bool packed;          /* that one is not always `width` further on */
     double *under, *over; /* room for two envelopes */
 };
 
@@ -55,20 +57,20 @@ static bool lower_to(double *value, double most)
 static void lower_to_envelope(const struct gate *gate, double *values, double difference)
 {
     const float *right = gate->vectors[TO_RIGHT], *below = gate->vectors[TO_BELOW];
-    size_t width = gate->width;
+    const size_t *next_row = gate->next_row;
     for (bool changed = true; changed;) {
         for (size_t i = 0; i < gate->count; i++) {
             if (right[i] < INFINITY)
                 lower_to(&values[i + 1], values[i] + difference);
             if (below[i] < INFINITY)
-                lower_to(&values[i + width], values[i] + difference);
+                lower_to(&values[next_row[i]], values[i] + difference);
         }
         changed = false;
         for (size_t i = gate->count; i-- > 0;) {
             if (right[i] < INFINITY)
                 changed |= lower_to(&values[i], values[i + 1] + difference);
             if (below[i] < INFINITY)
-                changed |= lower_to(&values[i], values[i + width] + difference);
+                changed |= lower_to(&values[i], values[next_row[i]] + difference);
         }
     }
 }
@@ -85,20 +87,53 @@ static void find_envelopes(struct gate *gate, const float *low, const float *hig
     lower_to_envelope(gate, gate->over, difference);
 }
 
-static int set_up_neighbours(struct gate *gate, const bool *moved, const char *name,
+static bool has_actuator(const struct gate_limits *limits, size_t place)
+{
+    return !limits->places || limits->places[place] != 0;
+}
+
+static size_t count_actuators(const struct gate_limits *limits, size_t first, size_t end)
+{
+    size_t count = 0;
+    for (size_t place = first; place < end; place++)
+        count += has_actuator(limits, place);
+    return count;
+}
+
+static void join_neighbours(struct gate *gate, const struct gate_limits *limits)
+{
+    float *right = gate->vectors[TO_RIGHT], *below = gate->vectors[TO_BELOW];
+    const bool *moved = limits->moved;
+    size_t places = shape_count(limits->shape), width = gate->width;
+    for (size_t i = 0; i < padded_stride(gate->count); i++)
+        right[i] = below[i] = INFINITY;
+    /* `i` and `next` count the actuators before the place, and before the place below it. */
+    for (size_t place = 0, i = 0, next = count_actuators(limits, 0, width); place < places;
+         place++) {
+        bool here = has_actuator(limits, place) && moved[i];
+        bool has_below = place + width < places && has_actuator(limits, place + width);
+        if (here && (place + 1) % width && has_actuator(limits, place + 1) && moved[i + 1])
+            right[i] = gate->max_difference;
+        if (here && has_below && moved[next]) {
+            below[i] = gate->max_difference;
+            gate->next_row[i] = next;
+        }
+        i += has_actuator(limits, place);
+        next += has_below;
+    }
+}
+
+static int set_up_neighbours(struct gate *gate, const struct gate_limits *limits, const char *name,
                              struct error *err)
 {
     float **vectors = gate->vectors;
     gate->under = buffer_alloc(gate->count, sizeof(double));
     gate->over = buffer_alloc(gate->count, sizeof(double));
-    if (!gate->under || !gate->over)
+    gate->next_row = buffer_alloc(gate->count, sizeof(size_t));
+    gate->packed = limits->places;
+    if (!gate->under || !gate->over || !gate->next_row)
         return fail_memory(err);
-    for (size_t i = 0; i < padded_stride(gate->count); i++) {
-        bool right = i + 1 < gate->count && (i + 1) % gate->width && moved[i] && moved[i + 1];
-        bool below = i + gate->width < gate->count && moved[i] && moved[i + gate->width];
-        vectors[TO_RIGHT][i] = right ? gate->max_difference : INFINITY;
-        vectors[TO_BELOW][i] = below ? gate->max_difference : INFINITY;
-    }
+    join_neighbours(gate, limits);
     find_envelopes(gate, vectors[MIN], vectors[MAX], gate->max_difference);
     for (size_t i = 0; i < gate->count; i++) {
         vectors[SMOOTH_MIN][i] = (float)-gate->over[i];
@@ -124,9 +159,9 @@ static void find_reach(struct gate *gate)
 static int set_up(struct gate *gate, const struct gate_limits *limits, const char *name,
                   struct error *err)
 {
-    *gate = (struct gate){elementwise_for(cpu_isa_best()), shape_count(limits->shape),
-                          limits->shape.size[0], limits->max_step,
-                          .max_difference = limits->max_difference};
+    *gate = (struct gate){
+        elementwise_for(cpu_isa_best()), count_actuators(limits, 0, shape_count(limits->shape)),
+        limits->shape.size[0], limits->max_step, .max_difference = limits->max_difference};
     float **vectors = gate->vectors;
     /* A comparison with the row below reads that far past the end. */
     for (size_t i = 0; i < VECTORS; i++)
@@ -144,7 +179,7 @@ static int set_up(struct gate *gate, const struct gate_limits *limits, const cha
     gate->low = vectors[stepped ? LOW : MIN];
     gate->high = vectors[stepped ? HIGH : MAX];
     find_reach(gate);
-    return isfinite(gate->max_difference) ? set_up_neighbours(gate, limits->moved, name, err) : 0;
+    return isfinite(gate->max_difference) ? set_up_neighbours(gate, limits, name, err) : 0;
 }
 
 struct gate *gate_create(const struct gate_limits *limits, const char *name, struct error *err)
@@ -164,6 +199,7 @@ void gate_free(struct gate *gate)
         free(gate->vectors[i]);
     free(gate->under);
     free(gate->over);
+    free(gate->next_row);
     free(gate);
 }
 
@@ -230,6 +266,17 @@ static void smooth(struct gate *gate, const float *low, const float *high)
         draft[i] = clamp((float)((gate->under[i] - gate->over[i]) / 2), low[i], high[i]);
 }
 
+static bool rows_differ(const struct gate *gate, const float *draft)
+{
+    const float *limits = gate->vectors[TO_BELOW];
+    if (!gate->packed)
+        return gate->kernels->differ(draft, draft + gate->width, limits, gate->count);
+    bool differ = false;
+    for (size_t i = 0; i < gate->count; i++)
+        differ |= fabs((double)draft[i] - draft[gate->next_row[i]]) > limits[i];
+    return differ;
+}
+
 static const float *limit(struct gate *gate, const float *sum, const float *offset,
                           const float *low, const float *high)
 {
@@ -237,9 +284,8 @@ static const float *limit(struct gate *gate, const float *sum, const float *offs
     float **vectors = gate->vectors, *draft = vectors[DRAFT];
     if (!kernels->clip(sum, offset, low, high, vectors[WANTED], draft, gate->count))
         return NULL;
-    if (gate->under &&
-        (kernels->differ(draft, draft + 1, vectors[TO_RIGHT], gate->count) ||
-         kernels->differ(draft, draft + gate->width, vectors[TO_BELOW], gate->count)))
+    if (gate->under && (kernels->differ(draft, draft + 1, vectors[TO_RIGHT], gate->count) ||
+                        rows_differ(gate, draft)))
         smooth(gate, low, high);
     return draft;
 }

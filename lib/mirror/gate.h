@@ -18,6 +18,8 @@ struct gate_limits {
     const float *min, *max;         /* for each actuator */
     float max_step, max_difference; /* INFINITY for none */
     const bool *moved;              /* the places that count for max_difference */
+    /* A mask of `shape` that is not 0 where an actuator is, or NULL if every place has one. */
+    const float *places;
 };
 
 struct gate;

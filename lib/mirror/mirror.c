@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/io/index_map.h"
 #include "lib/io/location.h"
 #include "lib/mirror/channels.h"
 #include "lib/mirror/map.h"
@@ -406,8 +407,14 @@ static int make_gate(struct mirror *mirror, const struct part_setup *setup, stru
                                  max,
                                  gate_rounded_limit(mirror->settings->max_step),
                                  gate_rounded_limit(mirror->settings->max_difference),
-                                 mirror->map.shapes ? mirror->map.shapes->moved : NULL};
-    mirror->gate = gate_create(&limits, setup->name, err);
+                                 mirror->map.shapes ? mirror->map.shapes->moved : NULL,
+                                 NULL};
+    struct array places;
+    if (part_mask(setup, "actuators", &places, err) < 0)
+        return -1;
+    if (mirror_find_neighbours(mirror->settings, setup->name, &places, &limits, err) == 0)
+        mirror->gate = gate_create(&limits, setup->name, err);
+    array_free(&places);
     return mirror->gate ? 0 : -1;
 }
 
@@ -485,6 +492,33 @@ static void describe(const struct part *part, char *text, size_t size)
                  mirror->settings->offload.frames);
 }
 
+/* The gate takes the actuators row by row, so a map in another order would give wrong neighbours.
+ */
+static int vet_places(const struct named_array *places, struct error *err)
+{
+    struct index_map map;
+    if (mask_check(&places->held->array, places->key, err) < 0 ||
+        index_map_of_mask(&map, &places->held->array, err) < 0)
+        return -1;
+    bool in_order = map.in_order;
+    index_map_free(&map);
+    return in_order ? 0 : fail_input(err, "%s must number the actuators row by row", places->key);
+}
+
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
+{
+    const struct project_settings *settings = setup->settings;
+    if (part_array(setup, "actuators")->held)
+        return vet_places(part_array(setup, "actuators"), err);
+    if (!isfinite(settings->max_difference) || shape_is_image(part->form.shape) ||
+        settings->row_length > 0 || part->form.count <= 2)
+        return 0;
+    return fail_input(err,
+                      "%s.max_difference needs each actuator's neighbours, but neither the modes "
+                      "nor the mirror's stream are images; give %s.actuators or row_length",
+                      part->name, part->name);
+}
+
 static void warn(const struct part *part)
 {
     const struct mirror *mirror = mirror_of(part);
@@ -492,9 +526,6 @@ static void warn(const struct part *part)
         log_warning("%s.modes are not orthogonal, so a clipped actuator will hold back "
                     "others; make %s.inverse with 'aortc pinv'",
                     part->name, part->name);
-    if (isfinite(mirror->settings->max_difference) && !shape_is_image(part->form.shape))
-        log_warning("%s.modes are not images, so max_difference takes the actuators for one row",
-                    part->name);
 }
 
 static bool sample(struct part *part, const struct option *option, float *values, size_t count)
@@ -574,6 +605,7 @@ const struct part_type mirror_type = {
     .destroy = destroy,
     .guess_input = mirror_map_guess_input,
     .describe = describe,
+    .vet = vet,
     .warn = warn,
     .sample = sample,
     .needs_open_loop = needs_open_loop,

@@ -23,6 +23,10 @@ const struct option mirror_options[] = {
      .unset = "none",
      .help = "The most that two actuators next to each other in the mirror's image differ. Places "
              "that no mode moves do not count"},
+    {KEY(actuators), OPTION_ARRAY, LIVE, .unset = "none",
+     .help = "For max_difference with packed modes: a mask of the actuators' places, row by row"},
+    {KEY(row_length), OPTION_INTEGER, LIVE, RANGE(1, 1e9), .unset = "from the stream",
+     .help = "For max_difference with flat modes: the actuators in one row of the mirror"},
     {KEY(inverse), OPTION_ARRAY, LIVE, .unset = "from the modes",
      .help = "Takes a map back to modes, to tell the controller what was cut"},
     {KEY(first_mode), OPTION_INTEGER, LIVE, RANGE(0, MODES_MAX),
@@ -71,5 +75,28 @@ int mirror_settings_check(const void *values, const char *path, bool controlled,
         return fail_input(err, "%s.offload needs both frames and gain", path);
     if (mirror_is_slow(settings) && !controlled)
         return fail_input(err, "%s.offload needs a control group", path);
+    return 0;
+}
+
+int mirror_find_neighbours(const struct project_settings *settings, const char *name,
+                           const struct array *places, struct gate_limits *limits,
+                           struct error *err)
+{
+    size_t row = (size_t)settings->row_length, marked = 0;
+    size_t actuators = shape_count(limits->shape);
+    for (size_t i = 0; i < places->count; i++)
+        marked += places->f32[i] != 0;
+    if (places->f32 && marked != actuators)
+        return fail_input(err, "%s.actuators marks %zu places, but the modes have %zu actuators",
+                          name, marked, actuators);
+    if (places->f32) {
+        limits->shape = places->shape;
+        limits->places = places->f32;
+    } else if (row > 0 && !shape_is_image(limits->shape)) {
+        if (actuators % row)
+            return fail_input(err, "%s.row_length, %zu, does not divide the %zu actuators", name,
+                              row, actuators);
+        limits->shape = shape_2d(row, actuators / row);
+    }
     return 0;
 }

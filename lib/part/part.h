@@ -177,6 +177,9 @@ struct part_type {
      * False, with nothing changed, if they will not do.
      */
     bool (*sample)(struct part *part, const struct option *option, float *values, size_t count);
+    /* Like `vet`, for such values. Only a live loop asks, before `sample`. */
+    bool (*admits)(struct part *part, const struct option *option, const float *values,
+                   bool closed);
     /* The option whose change keeps the part from following `old` in a closed loop, or NULL. */
     const char *(*needs_open_loop)(const struct part *part, const struct part *old);
     void (*inherit)(struct part *part, const struct part *old);

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "lib/stages/card_work.h"
 #include "lib/stages/light.h"
-#include "lib/util/log.h"
+#include "lib/stages/reference_check.h"
 
 #define DEFAULT_SHARE 0.1
 /* The time of a pixel on one core of a current server. */
@@ -251,30 +251,16 @@ static void describe(const struct part *part, char *text, size_t size)
     snprintf(text, size, "passes on %zu of %zu pixels", part->form.count, part->form.most);
 }
 
-/* A normalised frame sums to `scale`, so a reference that does not leaves a constant error. */
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
+{
+    const struct calibrate *previous = (const struct calibrate *)setup->previous;
+    return reference_vet(((const struct calibrate *)part)->calibration,
+                         previous ? previous->calibration : NULL, setup, err);
+}
+
 static void warn(const struct part *part)
 {
-    const struct calibration *calibration = ((const struct calibrate *)part)->calibration;
-    const float *reference = calibration->reference.values;
-    if (!calibration->normalize || !reference || calibration->reference.factor == 0)
-        return;
-    double sum = 0, size = 0, scale = calibration->scale;
-    for (size_t i = 0; i < calibration->pixels.length; i++) {
-        sum += reference[i];
-        size += fabsf(reference[i]);
-    }
-    if (size == 0)
-        log_warning("%s.reference is all zeros, so the whole frame counts as an error; measure "
-                    "one with 'aortc measure reference'",
-                    part->name);
-    else if (sum < size / 2 && sum > -size / 2)
-        log_warning("%s.reference sums to %.6g, and looks like a difference of two frames: the "
-                    "modes will be finite and wrong; measure it with no reference subtracted",
-                    part->name, sum);
-    else if (!calibration->reference.normalize && fabs(sum - scale) > 0.05 * fabs(scale))
-        log_warning("%s.reference sums to %.6g, but normalize makes each frame sum to "
-                    "scale = %.6g: the modes will be finite and wrong; set %s.scale = %.6g",
-                    part->name, sum, scale, part->name, sum);
+    reference_warn(((const struct calibrate *)part)->calibration, part->name);
 }
 
 /* A frame's way. */
@@ -414,6 +400,14 @@ static const float *expand(struct stage *stage)
 
 /* Between frames. */
 
+static bool admits(struct part *part, const struct option *option, const float *values, bool closed)
+{
+    return option->offset == AT(flux) ||
+           reference_admits(((struct calibrate *)part)->calibration,
+                            option->offset == AT(reference) ? REFERENCE_BASE : REFERENCE_OFFSET,
+                            values, closed);
+}
+
 static bool sample(struct part *part, const struct option *option, float *values, size_t count)
 {
     (void)count;
@@ -479,7 +473,9 @@ const struct stage_type calibrate_stage = {
     .part.destroy = destroy,
     .part.guess_input = guess_input,
     .part.describe = describe,
+    .part.vet = vet,
     .part.warn = warn,
+    .part.admits = admits,
     .part.sample = sample,
     .part.inherit = inherit,
     .part.warm = warm,

@@ -64,6 +64,7 @@ int frame_reference_init(struct frame_reference *reference, const struct pixels 
     *reference = (struct frame_reference){
         .values = padded_alloc(pixels->length),
         .pixels = pixels,
+        .sources = {setup->parts[REFERENCE_BASE], setup->parts[REFERENCE_OFFSET]},
         .weight = setup->weight ? padded_copy(setup->weight, pixels->count) : NULL,
         .factor = setup->factor,
         .normalize = setup->normalize,

@@ -22,9 +22,10 @@ struct frame_reference {
     float *weight;
     double factor;
     bool normalize;
-    float *parts[REFERENCE_PARTS]; /* the offset is NULL if there is none */
-    double sums[REFERENCE_PARTS];
-    float *spare_part, *spare_values; /* where new ones are checked */
+    float *parts[REFERENCE_PARTS];         /* the offset is NULL if there is none */
+    const float *sources[REFERENCE_PARTS]; /* the images that it began with; only to compare */
+    _Atomic double sums[REFERENCE_PARTS];  /* control threads may read these */
+    float *spare_part, *spare_values;      /* where new ones are checked */
 };
 
 /* Control thread. `pixels` must outlast it. Release it even after a failure. */

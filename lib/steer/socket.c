@@ -16,7 +16,7 @@ enum { BACKLOG = 128 };
 int steer_socket_path(char path[PATH_MAX], const char *directory, const char *name,
                       struct error *err)
 {
-    if (stream_name_check(name, err) < 0)
+    if (stream_name_check(name, err) < 0 || stream_directory_check(directory, err) < 0)
         return -1;
     if (snprintf(path, PATH_MAX, "%s/%s.sock", stream_directory(directory), name) >= PATH_MAX)
         return fail_input(err, "the path of the control socket is too long");

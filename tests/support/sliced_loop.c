@@ -89,6 +89,21 @@ static void compare(struct kind kind, const char *slices, const struct slice_map
     stream_remove(NULL, "whole_modes", NULL);
 }
 
+/* It sums to 1000 over mask.fits, as a normalised frame does. */
+static void save_reference(const char *path, size_t period)
+{
+    struct array light;
+    struct error err;
+    assert_ok(array_load(&light, "mask.fits", NULL, ELEMENT_F32, &err) == 0, err);
+    double sum = 0;
+    for (size_t i = 0; i < light.count; i++)
+        sum += light.f32[i] = light.f32[i] != 0 ? (float)(1 + i % period) : 0;
+    for (size_t i = 0; i < light.count; i++)
+        light.f32[i] *= (float)(1000 / sum);
+    save_floats(path, light.shape, light.f32);
+    array_free(&light);
+}
+
 void expect_slices_to_equal_whole_frames(const char *multiply)
 {
     float mask[PIXELS];
@@ -96,8 +111,8 @@ void expect_slices_to_equal_whole_frames(const char *multiply)
         mask[i] = i % 7 != 0;
     save_floats("mask.fits", shape_2d(SIDE, SIDE), mask);
     save_small_values("dark.fits", shape_2d(SIDE, SIDE), 2);
-    save_small_values("reference.fits", shape_2d(SIDE, SIDE), 3);
-    save_small_values("reference2.fits", shape_2d(SIDE, SIDE), 4);
+    save_reference("reference.fits", 3);
+    save_reference("reference2.fits", 4);
     const char *normalize = "normalize = true; scale = 1000;";
     const char *centroid = "centroid = { grid = 12; size = 4; };";
     const struct kind kinds[] = {

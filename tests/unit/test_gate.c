@@ -299,7 +299,7 @@ static void both_sides_of_a_cliff_give_way_and_count_as_clipped(void **state)
     (void)state;
     const float min[] = {-1, -1, -1, -1}, max[] = {1, 1, 1, 1};
     const bool moved[] = {true, true, true, true};
-    struct gate_limits limits = {shape_2d(4, 1), min, max, INFINITY, 0.6F, moved};
+    struct gate_limits limits = {shape_2d(4, 1), min, max, INFINITY, 0.6F, .moved = moved};
     struct gate *gate = gate_create(&limits, "project", NULL);
     const struct vector_room cliff = {{0, 0, 1, 1}};
     const double expected[] = {0, 0.2, 0.8, 1};
@@ -361,7 +361,7 @@ static void the_gate_keeps_its_own_copy_of_the_range(void **state)
 {
     (void)state;
     float min[] = {-1, 0.5F, -3}, max[] = {1, 0.5F, 2};
-    struct gate_limits limits = {shape_2d(3, 1), min, max, INFINITY, INFINITY, NULL};
+    struct gate_limits limits = {shape_2d(3, 1), min, max, INFINITY, INFINITY, .moved = NULL};
     struct gate *gate = gate_create(&limits, "project", NULL);
     limits.max_step = 1;
     struct gate *stepped = gate_create(&limits, "project", NULL);

@@ -31,6 +31,8 @@ static void the_directory_is_chosen_as_in_milk(void **state)
     assert_string_equal(stream_directory("given"), "given");
     assert_string_equal(stream_directory(NULL), scratch_directory());
     setenv("MILK_SHM_DIR", "absent", 1);
+    assert_int_equal(stream_directory_check("", NULL), -1);
+    setenv("MILK_SHM_DIR", "", 1);
     assert_string_equal(stream_directory(""), access("/milk/shm", F_OK) ? "/tmp" : "/milk/shm");
 }
 

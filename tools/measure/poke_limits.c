@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "lib/control/integrator.h"
 #include "lib/device/layout.h"
+#include "lib/io/index_map.h"
 #include "lib/mirror/gate.h"
 #include "lib/mirror/settings.h"
 
@@ -53,6 +54,17 @@ static int find_moved(const struct project_settings *mirror, struct gate_limits 
     return 0;
 }
 
+static int load_places(const struct project_settings *mirror, struct array *places,
+                       struct error *err)
+{
+    if (!mirror->actuators)
+        return 0;
+    if (array_load(places, mirror->actuators, NULL, ELEMENT_F32, err) < 0)
+        return -1;
+    mask_make_plain(places);
+    return 0;
+}
+
 static int make_mirrors_gate(struct poke_limits *limits, const struct group *group,
                              struct gate_limits wanted, struct error *err)
 {
@@ -63,10 +75,14 @@ static int make_mirrors_gate(struct poke_limits *limits, const struct group *gro
     wanted.max_step = limits->max_step = gate_rounded_limit(mirror->max_step);
     wanted.max_difference = gate_rounded_limit(mirror->max_difference);
     wanted.moved = moved;
+    struct array places = {0};
     if (expand(group, "min", limits->count, limits->rest, err) == 0 &&
         expand(group, "max", limits->count, limits->poke, err) == 0 &&
-        (isinf(wanted.max_difference) || find_moved(mirror, &wanted, moved, err) == 0))
+        (isinf(wanted.max_difference) || find_moved(mirror, &wanted, moved, err) == 0) &&
+        load_places(mirror, &places, err) == 0 &&
+        mirror_find_neighbours(mirror, group->path, &places, &wanted, err) == 0)
         limits->gate = gate_create(&wanted, group->path, err);
+    array_free(&places);
     free(moved);
     return limits->gate ? 0 : -1;
 }

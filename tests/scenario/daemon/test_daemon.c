@@ -275,10 +275,13 @@ static void doubtful_settings_are_warnings(void **state)
     (void)state;
     prepare();
     save_floats("reference.fits", shape_1d(3), FLOATS(1, 1, 0.5F));
-    struct daemon daemon = daemon_start(
-        "ao", MINIMAL "calibrate = {normalize = true; reference = \"reference.fits\";};"
-                      "realtime = {cpus = [1000];};");
-    await_log(daemon, "set calibrate.scale = 2.5");
+    const char *settings =
+        MINIMAL "calibrate = {normalize = true; reference = \"reference.fits\";};"
+                "realtime = {cpus = [1000];};";
+    assert_contains(daemon_refuses("ao", settings, 2), "calibrate.reference sums to 2.5");
+    save_floats("reference.fits", shape_1d(3), FLOATS(1, 1, -1));
+    struct daemon daemon = daemon_start("ao", settings);
+    await_log(daemon, "calibrate.reference has large negative values");
     await_log(daemon, "realtime.cpus");
     assert_contains(daemon_refusal(daemon, STEER_CLOSE, NULL, NULL), "no control group");
     kill(daemon.process.pid, SIGINT);

@@ -90,7 +90,8 @@ enum { SIDE = 8, PIXELS = SIDE * SIDE, SLOPES = 8, MODES = 70, ACTUATORS = 90 };
 
 static const char every_stage[] =
     "input = {stream = \"wfs\"; timeout = 600;};\n"
-    "calibrate = {mask = \"mask.fits\"; normalize = true; reference = \"stream:reference\";\n"
+    "calibrate = {mask = \"mask.fits\"; normalize = true; normalize_reference = true;\n"
+    "             reference = \"stream:reference\";\n"
     "             output = \"x\";};\n"
     "centroid = {grid = [2, 2]; size = [4, 4]; brightest = 5; output = \"slopes\";};\n"
     "reconstruct = {matrix = \"w.fits\"; devices = [\"cpu\", \"cpu\"]; output = \"modes\";};\n"
@@ -105,10 +106,19 @@ static void save_random(const char *location, struct shape shape, unsigned seed)
     save_floats(location, shape, random_floats(shape_count(shape), 1e-4, 1e-3, seed));
 }
 
+/* A reference must be light, or the loop passes over it. */
+static void save_reference(uint64_t seed)
+{
+    float light[SIDE * SIDE];
+    for (size_t i = 0; i < sizeof light / sizeof *light; i++)
+        light[i] = (float)(1 + (i + seed) % 7);
+    save_floats("stream:reference", shape_2d(SIDE, SIDE), light);
+}
+
 static void play(struct port *camera, const struct port *output, unsigned seed)
 {
     for (unsigned i = 0; i < 20; i++) {
-        save_random("stream:reference", shape_2d(SIDE, SIDE), seed + i);
+        save_reference(seed + i);
         save_random("stream:setpoint", shape_1d(MODES), seed + i);
         exchange(camera, random_floats(PIXELS, 1, 100, seed + i), output);
     }
@@ -122,7 +132,7 @@ static void frames_changes_and_commands_allocate_nothing(void **state)
     save_random("w.fits", shape_2d(SLOPES, MODES), 2);
     save_random("filter.fits", shape_2d(3 * MODES, MODES), 3);
     save_random("shapes.fits", shape_2d(ACTUATORS, MODES), 4);
-    save_random("stream:reference", shape_2d(SIDE, SIDE), 5);
+    save_reference(5);
     save_random("stream:setpoint", shape_1d(MODES), 6);
     struct port camera = port_create("wfs", ELEMENT_F32, shape_2d(SIDE, SIDE));
     struct daemon daemon = daemon_start_as(build_path(program), "--daemon", "ao", every_stage);

@@ -11,8 +11,8 @@ from aortc._library import Error, library
 
 def stream_directory() -> Path:
     """The directory in which milk looks for streams."""
-    places = (os.environ.get("MILK_SHM_DIR"), "/milk/shm")
-    return Path(next((place for place in places if place and os.path.isdir(place)), "/tmp"))
+    fallback = "/milk/shm" if os.path.isdir("/milk/shm") else "/tmp"
+    return Path(os.environ.get("MILK_SHM_DIR") or fallback)
 
 
 def _block_starts(text: str) -> list[int]:
