@@ -67,7 +67,7 @@ int steering_run(const struct invocation *call, struct steer_request request, st
         return -1;
     const char *text = steer_log_warnings(reply);
     int result = 0;
-    if (options->json && request.verb == STEER_RELOAD)
+    if (options->json && steer_verb_changes(request.verb))
         result = print_dropped_as_json(text, err);
     else if (options->json)
         result = print_as_json(text, request.key, err);

@@ -22,7 +22,7 @@ enum { STEERING_TIMEOUT_S = 120 };
     }
 
 extern const struct steering_options steering_defaults;
-/* The first flag is --json, which only `get` and `reload` take. */
+/* The first flag is --json, which only `get`, `load` and `reload` take. */
 extern const struct flag steering_flags[];
 
 #define STEERING_OPTIONS \

@@ -137,7 +137,7 @@ void commands_serve(struct commands *commands, struct steer_server *server,
 {
     steer_server_service(server, clock_now_ns());
     for (const struct steer_request *request; (request = steer_server_next(server));) {
-        if (request->verb == STEER_SET || request->verb == STEER_RELOAD)
+        if (steer_verb_changes(request->verb))
             reload_queue(targets->reload, request);
         else
             answer(commands, targets, request);

@@ -9,26 +9,36 @@
 #include "daemon/outputs.h"
 #include "daemon/sampled_streams.h"
 #include "lib/pipeline/matrix_change.h"
+#include "lib/settings/load.h"
 #include "lib/steer/server.h"
 #include "lib/util/log.h"
+
+static int apply_set(struct change *change, const struct arrays *arrays, struct error *err)
+{
+    const struct steer_request *request = &change->request;
+    for (size_t i = 0; i <= request->more_count; i++) {
+        struct steer_setting one =
+            i ? request->more[i - 1] : (struct steer_setting){request->key, request->value};
+        if (settings_set(change->settings, one.key, one.value, request->directory, err) < 0)
+            return -1;
+        /* An array is read again when it is named, even by the path that it had. */
+        const struct named_array *named = arrays_find(arrays, one.key);
+        if (named)
+            change->reread.has[named - arrays->items] = true;
+    }
+    return settings_check(change->settings, err);
+}
 
 static int draft_settings(struct change *change, const struct generation *present,
                           struct error *err)
 {
-    change->settings = change->cause == CHANGE_RELOAD ? settings_load(change->path, err)
-                                                      : settings_copy(present->settings, err);
+    change->settings = change->cause == CHANGE_RELOAD
+                           ? settings_load_for(present->settings->name, change->path, err)
+                           : settings_copy(present->settings, err);
     if (!change->settings)
         return -1;
-    if (change->cause == CHANGE_SET) {
-        if (settings_set(change->settings, change->key, change->value, change->directory, err) <
-                0 ||
-            settings_check(change->settings, err) < 0)
-            return -1;
-        /* An array is read again when it is named, even by the path that it had. */
-        const struct named_array *named = arrays_find(present->arrays, change->key);
-        if (named)
-            change->reread.has[named - present->arrays->items] = true;
-    }
+    if (change->cause == CHANGE_SET && apply_set(change, present->arrays, err) < 0)
+        return -1;
     if (change->cause != CHANGE_STREAM)
         outputs_fill_row_lengths(change->settings);
     if (settings_check_live(present->settings, change->settings, err) < 0)

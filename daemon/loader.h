@@ -10,11 +10,12 @@
 #include <stdio.h>
 
 #include "lib/loop/loop.h"
+#include "lib/steer/message.h"
 
 enum change_cause {
     CHANGE_NONE,
     CHANGE_SET,
-    CHANGE_RELOAD,
+    CHANGE_RELOAD, /* or `load` */
     CHANGE_STREAM,
     CHANGE_PLAN /* a device is lost, or a worker is back */
 };
@@ -22,8 +23,9 @@ enum change_cause {
 struct change {
     /* Set by the caller. */
     enum change_cause cause;
-    char *key, *value, *directory; /* of a `set`; the last may be NULL */
-    const char *path;              /* of the settings file */
+    struct steer_request request; /* of a `set` or a `load` */
+    char *request_text;           /* which that points into */
+    const char *path;             /* of the settings file */
     struct loop *loop;
     struct pipeline *pipeline;
     struct shape frames[SENSORS_MAX];

@@ -14,7 +14,7 @@
 #include "lib/util/log.h"
 
 struct reload {
-    const char *path;
+    char *path;                     /* of the file that a reload reads */
     struct settings *settings;      /* in force */
     struct settings *file_settings; /* as the file last had them */
     uint64_t number;
@@ -49,12 +49,11 @@ struct reload *reload_create(const char *path, const struct settings *settings, 
         (void)fail_memory(err);
         return NULL;
     }
-    reload->path = path;
     reload->number = 1;
     reload->done_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (reload->done_descriptor < 0)
         (void)fail_errno(err, ERROR_RUNTIME, "cannot make an eventfd");
-    else
+    else if (settings_set_text(&reload->path, path, err) == 0)
         reload->settings = settings_copy(settings, err);
     reload->file_settings = reload->settings ? settings_copy(settings, err) : NULL;
     if (reload->file_settings)
@@ -73,6 +72,7 @@ void reload_free(struct reload *reload)
     settings_free(reload->file_settings);
     if (reload->done_descriptor >= 0)
         close(reload->done_descriptor);
+    free(reload->path);
     free(reload);
 }
 
@@ -172,6 +172,9 @@ static void accept_file(struct reload *reload)
 {
     if (reload->change.reply)
         write_dropped(reload, reload->change.reply);
+    if (reload->change.request.verb == STEER_LOAD &&
+        settings_set_text(&reload->path, reload->change.path, NULL) == 0)
+        log_notice("the settings file is now %s", reload->path);
     struct settings *copy = settings_copy(reload->change.settings, NULL);
     if (copy) {
         settings_free(reload->file_settings);
@@ -264,9 +267,7 @@ static void conclude(struct reload *reload, const struct error *failure)
         free(reload->reply_text);
     }
     settings_free(change->settings);
-    free(change->key);
-    free(change->value);
-    free(change->directory);
+    free(change->request_text);
     arrays_release(reload->arrays_before);
     change->cause = CHANGE_NONE;
 }
@@ -289,10 +290,12 @@ void reload_finish_unanswered(struct reload *reload)
 static int copy_request(struct change *change, const struct steer_request *request,
                         struct error *err)
 {
-    if (settings_set_text(&change->key, request->key, err) < 0 ||
-        settings_set_text(&change->value, request->value, err) < 0)
+    char *text = change->request_text = steer_request_format(request, err);
+    if (!text || steer_request_parse(text, strlen(text) - 1, &change->request, err) < 0)
         return -1;
-    return settings_set_text(&change->directory, request->directory, err);
+    if (request->verb == STEER_LOAD)
+        change->path = change->request.key;
+    return 0;
 }
 
 /* `updated` is NULL unless watched streams are the cause. */

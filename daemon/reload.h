@@ -30,7 +30,7 @@ void reload_attach(struct reload *reload, struct loop *loop, struct pipeline *pi
 /* Before closing: fails if the settings do not suit the periods that the slow sensors now have. */
 int reload_vet_periods(struct reload *reload, struct error *err);
 
-/* For `set` and `reload`, which are answered once they have taken effect. */
+/* For `set`, `load` and `reload`, which are answered once they have taken effect. */
 void reload_queue(struct reload *reload, const struct steer_request *request);
 /* Unless a change is under way, starts the most urgent one that is due. */
 void reload_start_next(struct reload *reload);

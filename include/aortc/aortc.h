@@ -133,9 +133,9 @@ AORTC_API int aortc_stream_wait(struct aortc_stream *stream, void *pixels, size_
 AORTC_API int aortc_loop_status(const char *directory, const char *name, char **json);
 
 /*
- * Does what `aortc COMMAND NAME [KEY [VALUE]]` does, for "open", "close", "zero", "reload", "get"
- * and "set", and returns once it is in effect, or fails after `seconds`. What a command does not
- * take is NULL. `reply` may be NULL; otherwise release `*reply` with aortc_free().
+ * Does what `aortc COMMAND NAME [KEY [VALUE]]` does, for "open", "close", "zero", "reload", "load",
+ * "get" and "set", and returns once it is in effect, or fails after `seconds`. What a command does
+ * not take is NULL. `reply` may be NULL; otherwise release `*reply` with aortc_free().
  *
  * "get" takes the value "--json". "save" is `aortc get NAME --save KEY`, and takes the value
  * "--keep-streams". "close" takes the key "blend". "array" is the control socket's request of that
@@ -143,6 +143,10 @@ AORTC_API int aortc_loop_status(const char *directory, const char *name, char **
  */
 AORTC_API int aortc_loop_command(const char *directory, const char *name, const char *command,
                                  const char *key, const char *value, double seconds, char **reply);
+
+/* "set" for up to 256 keys, which change in one generation or not at all. */
+AORTC_API int aortc_loop_set(const char *directory, const char *name, const char *const *keys,
+                             const char *const *values, size_t count, double seconds, char **reply);
 
 AORTC_API void aortc_free(char *text);
 

@@ -1,9 +1,7 @@
 #include "aortc/aortc.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "lib/api/result.h"
 #include "lib/settings/json.h"
@@ -43,6 +41,8 @@ static int find_verb(const char *command, struct steer_request *request, struct 
         if (request->verb == STEER_SET)
             return request->key && request->value ? 0
                                                   : fail_input(err, "set needs a key and a value");
+        if (request->verb == STEER_LOAD)
+            return request->key && !request->value ? 0 : fail_input(err, "load takes a file alone");
         if (request->verb == STEER_ARRAY)
             return request->key ? 0 : fail_input(err, "array needs a key");
         if (request->value ||
@@ -50,7 +50,7 @@ static int find_verb(const char *command, struct steer_request *request, struct 
             return fail_input(err, "%s takes no %s", command, request->value ? "value" : "key");
         return 0;
     }
-    return fail_input(err, "'%s' is not open, close, zero, set, get, reload, array or save",
+    return fail_input(err, "'%s' is not open, close, zero, set, load, get, reload, array or save",
                       command);
 }
 
@@ -60,9 +60,6 @@ static char *send_command(const char *directory, const char *name, const char *c
     struct steer_request request = {.key = key, .value = value};
     if (find_verb(command, &request, err) < 0)
         return NULL;
-    char here[PATH_MAX];
-    if (request.verb == STEER_SET)
-        request.directory = getcwd(here, sizeof here);
     return steer_send(directory, name, &request, seconds, err);
 }
 
@@ -92,6 +89,37 @@ static char *save(const char *directory, const char *name, const char *path, con
     return steer_save(&request, err);
 }
 
+static int give_reply(char *text, char **reply)
+{
+    if (reply)
+        *reply = text;
+    else
+        free(text);
+    return api_result(text ? 0 : -1);
+}
+
+static char *send_set(const char *directory, const char *name, const char *const *keys,
+                      const char *const *values, size_t count, double seconds, struct error *err)
+{
+    if (!name || !keys || !values) {
+        (void)fail_input(err, "aortc_loop_set: an argument is NULL");
+        return NULL;
+    }
+    struct steer_setting settings[STEER_SETTINGS_MAX];
+    for (size_t i = 0; i < count && i < STEER_SETTINGS_MAX; i++)
+        settings[i] = (struct steer_setting){keys[i], values[i]};
+    struct steer_request request;
+    if (steer_request_set(&request, settings, count, err) < 0)
+        return NULL;
+    return steer_send(directory, name, &request, seconds, err);
+}
+
+int aortc_loop_set(const char *directory, const char *name, const char *const *keys,
+                   const char *const *values, size_t count, double seconds, char **reply)
+{
+    return give_reply(send_set(directory, name, keys, values, count, seconds, api_error()), reply);
+}
+
 int aortc_loop_command(const char *directory, const char *name, const char *command,
                        const char *key, const char *value, double seconds, char **reply)
 {
@@ -107,11 +135,5 @@ int aortc_loop_command(const char *directory, const char *name, const char *comm
         text = get_json(directory, name, key, seconds, err);
     else
         text = send_command(directory, name, command, key, value, seconds, err);
-    if (!text)
-        return api_result(-1);
-    if (reply)
-        *reply = text;
-    else
-        free(text);
-    return AORTC_OK;
+    return give_reply(text, reply);
 }

@@ -6,13 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "lib/settings/load.h"
 #include "lib/settings/rules.h"
 #include "lib/settings/scalar.h"
-#include "lib/settings/settings.h"
 #include "lib/settings/syntax.h"
 #include "lib/settings/value.h"
 
 struct loading {
+    const char *name; /* the default, or NULL for the file's */
     struct settings *settings;
     char *directory;
     int line; /* of what is being read */
@@ -118,14 +119,16 @@ static int begin(struct loading *load, const config_t *config, const char *path)
                            : 0,
              path);
     load->directory = path_resolve(folder, NULL, load->err);
-    load->settings = load->directory ? settings_new_named(name, sensors, mirrors, load->err) : NULL;
+    load->settings = load->directory ? settings_new_named(load->name ? load->name : name, sensors,
+                                                          mirrors, load->err)
+                                     : NULL;
     return load->settings ? 0 : -1;
 }
 
-struct settings *settings_parse(const char *text, size_t length, const char *path,
-                                struct error *err)
+static struct settings *parse(const char *name, const char *text, size_t length, const char *path,
+                              struct error *err)
 {
-    struct loading load = {.err = err};
+    struct loading load = {.name = name, .err = err};
     config_t config;
     config_init(&config);
     if (syntax_parse(text, length, &config, &load.line, err) < 0 ||
@@ -142,8 +145,15 @@ struct settings *settings_parse(const char *text, size_t length, const char *pat
     return load.settings;
 }
 
+struct settings *settings_parse(const char *text, size_t length, const char *path,
+                                struct error *err)
+{
+    return parse(NULL, text, length, path, err);
+}
+
 /* A pipe is refused: reloading could not read it again, and would wait for ever. */
-static struct settings *load_open_file(int file, const char *path, struct error *err)
+static struct settings *load_open_file(const char *name, int file, const char *path,
+                                       struct error *err)
 {
     struct stat about;
     if (fstat(file, &about) < 0 || !S_ISREG(about.st_mode)) {
@@ -162,19 +172,24 @@ static struct settings *load_open_file(int file, const char *path, struct error 
     else if (length != about.st_size)
         fail_input(err, "%s: changed while it was read", path);
     else
-        settings = settings_parse(text, length, path, err);
+        settings = parse(name, text, length, path, err);
     free(text);
     return settings;
 }
 
-struct settings *settings_load(const char *path, struct error *err)
+struct settings *settings_load_for(const char *name, const char *path, struct error *err)
 {
     int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
     if (file < 0) {
         fail_errno(err, ERROR_INPUT, "%s", path);
         return NULL;
     }
-    struct settings *settings = load_open_file(file, path, err);
+    struct settings *settings = load_open_file(name, file, path, err);
     close(file);
     return settings;
+}
+
+struct settings *settings_load(const char *path, struct error *err)
+{
+    return settings_load_for(NULL, path, err);
 }

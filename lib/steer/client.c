@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "lib/settings/scalar.h"
 #include "lib/steer/socket.h"
 #include "lib/util/log.h"
 
@@ -101,12 +102,25 @@ static int receive(struct exchange *exchange)
     return fail_runtime(exchange->err, "the reply is longer than %d bytes", STEER_REPLY_MAX);
 }
 
+/* The daemon has a working directory of its own. */
+static char *format_from_here(struct steer_request request, struct error *err)
+{
+    char *path = NULL;
+    if (request.verb == STEER_LOAD)
+        request.key = path = path_resolve(request.key, NULL, err);
+    else if (request.verb == STEER_SET && !request.directory)
+        request.directory = path = getcwd(NULL, 0);
+    char *line = path || request.verb != STEER_LOAD ? steer_request_format(&request, err) : NULL;
+    free(path);
+    return line;
+}
+
 char *steer_send(const char *directory, const char *name, const struct steer_request *request,
                  double seconds, struct error *err)
 {
     int64_t deadline_ns = clock_now_ns() + (int64_t)(fmax(0, fmin(seconds, 1e9)) * 1e9);
     struct exchange exchange = {.name = name, .socket = -1, .deadline_ns = deadline_ns, .err = err};
-    char *line = steer_request_format(request, err);
+    char *line = format_from_here(*request, err);
     const char *text = NULL;
     if (line && reach(&exchange, directory) == 0 && send_line(&exchange, line) == 0 &&
         receive(&exchange) == 0)
@@ -118,6 +132,20 @@ char *steer_send(const char *directory, const char *name, const struct steer_req
         return memmove(exchange.reply, text, strlen(text) + 1);
     free(exchange.reply);
     return NULL;
+}
+
+int steer_set(const char *directory, const char *name, const struct steer_setting settings[],
+              size_t count, double seconds, struct error *err)
+{
+    struct steer_request request;
+    if (steer_request_set(&request, settings, count, err) < 0)
+        return -1;
+    char *reply = steer_send(directory, name, &request, seconds, err);
+    if (!reply)
+        return -1;
+    steer_log_warnings(reply);
+    free(reply);
+    return 0;
 }
 
 const char *steer_log_warnings(const char *text)

@@ -2,11 +2,12 @@
 #ifndef LIB_STEER_MESSAGE_H
 #define LIB_STEER_MESSAGE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/error.h"
 
-enum { STEER_REQUEST_MAX = 1 << 20, STEER_REPLY_MAX = 64 << 20 };
+enum { STEER_REQUEST_MAX = 1 << 20, STEER_REPLY_MAX = 64 << 20, STEER_SETTINGS_MAX = 256 };
 
 #define STEER_BLEND "blend"
 
@@ -15,19 +16,33 @@ enum steer_verb {
     STEER_CLOSE,
     STEER_ZERO,
     STEER_SET,
+    STEER_LOAD,
     STEER_GET,
     STEER_RELOAD,
     STEER_ARRAY
 };
 
+/* The value is written as for settings_set. */
+struct steer_setting {
+    const char *key, *value;
+};
+
 /* Text that the verb does not take is NULL. */
 struct steer_request {
     enum steer_verb verb;
-    const char *key;       /* set, array; for get, NULL means all; for close, NULL or STEER_BLEND */
+    /* set, array; for get, NULL means all; for close, NULL or STEER_BLEND; for load, the file */
+    const char *key;
     const char *value;     /* set; for array, "values" or NULL */
-    const char *directory; /* set: what a path in `value` is relative to, or NULL */
+    const char *directory; /* set: what paths in the values are relative to, or NULL */
+    size_t more_count;     /* set: the settings after the first */
+    struct steer_setting more[STEER_SETTINGS_MAX - 1];
 };
 
+/* Makes a `set` of these, in this order. The request points to their text. */
+int steer_request_set(struct steer_request *request, const struct steer_setting settings[],
+                      size_t count, struct error *err);
+/* Whether the verb builds a new generation. */
+bool steer_verb_changes(enum steer_verb verb);
 const char *steer_verb_name(enum steer_verb verb);
 
 /* The request as one line, with its newline. The caller frees it. */

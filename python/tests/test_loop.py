@@ -1,4 +1,6 @@
 import importlib.metadata
+import re
+import socket
 import subprocess
 
 import numpy as np
@@ -57,6 +59,62 @@ def test_values_of_each_kind():
             loop.set("control.gian", 1)
         with pytest.raises(aortc.InputError):
             loop.set("control.gain", np.nan)
+
+
+def test_several_keys_change_in_one_generation_or_not_at_all(folder):
+    with Bench() as bench:
+        loop = bench.loop
+        loop.update({"reconstruct.matrix": 2 * MATRIX, "control.gain": 0, "control.gain[1]": 1})
+        for key, value in (("control.gian", 1), ("reconstruct.offset", [1, 2]), ("name", "b")):
+            with pytest.raises(aortc.InputError, match=key):
+                loop.update({"reconstruct.matrix": 3 * MATRIX, "control.gain": 0.1, key: value})
+        assert loop.status()["generation"] == 2
+        assert loop.get("control.gain[0:3]") == [0, 1, 0]
+        assert relative_error(bench.step(FRAME), 2 * MODES) < 1e-6
+        assert len(list(folder.glob("*_loaded_*"))) == 1
+
+
+def test_set_takes_pairs_from_the_command_line_and_the_socket(folder):
+    with Bench() as bench:
+        fits.writeto(folder / "twice.fits", 2 * MATRIX)
+        words = ["aortc", "set", "ao", "control.gain", "0.25", "reconstruct.matrix"]
+        odd = subprocess.run(words, capture_output=True, text=True, check=False)
+        assert odd.returncode == 2
+        assert "'reconstruct.matrix' has no value" in odd.stderr
+        subprocess.run([*words, "twice.fits"], cwd=folder, check=True)
+        assert bench.loop.status()["generation"] == 2
+        assert bench.loop.get("control.gain") == 0.25
+        assert relative_error(bench.step(FRAME), 2 * MODES) < 1e-6
+        for fields in (
+            f"reconstruct.matrix\ttwice.fits\t{folder}",
+            "control.gain\t0.125\tcontrol.leak\t0.5",
+        ):
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect(str(folder / "ao.sock"))
+                client.sendall(f"set\t{fields}\n".encode())
+                assert client.recv(100) == b"ok 0\n"
+        assert (bench.loop.get("control.gain"), bench.loop.get("control.leak")) == (0.125, 0.5)
+
+
+def test_load_takes_another_file_which_reload_then_reads(folder, monkeypatch):
+    with Bench() as bench:
+        loop, other = bench.loop, folder / "faint" / "star.cfg"
+        other.parent.mkdir()
+        fits.writeto(other.parent / "m.fits", 2 * MATRIX)
+        text = re.sub(r"(?m)^name = .*\n", "", loop.settings())
+        text = text.replace(loop.get("reconstruct.matrix"), "m.fits")
+        other.write_text(text.replace('"camera"', '"another"'))
+        with pytest.raises(aortc.InputError, match=r"input\.stream needs a restart"):
+            loop.load(other)
+        loop.reload()
+        other.write_text(text)
+        loop.set("control.gain", 0.125)
+        monkeypatch.chdir(other.parent)
+        assert "dropped control.gain" in loop.load("star.cfg")
+        assert relative_error(bench.step(FRAME), 2 * MODES) < 1e-6
+        fits.writeto(other.parent / "m.fits", 3 * MATRIX, overwrite=True)
+        loop.reload()
+        assert relative_error(bench.step(FRAME), 3 * MODES) < 1e-6
 
 
 def test_loading_matrices(folder):

@@ -17,8 +17,13 @@ static void resend_request(const struct steer_request *request)
     char *line = steer_request_format(request, NULL);
     if (!line || steer_request_parse(line, strcspn(line, "\n"), &again, NULL) < 0 ||
         again.verb != request->verb || !same(again.key, request->key) ||
-        !same(again.value, request->value) || !same(again.directory, request->directory))
+        !same(again.value, request->value) || !same(again.directory, request->directory) ||
+        again.more_count != request->more_count)
         abort();
+    for (size_t i = 0; i < again.more_count; i++)
+        if (!same(again.more[i].key, request->more[i].key) ||
+            !same(again.more[i].value, request->more[i].value))
+            abort();
     free(line);
 }
 

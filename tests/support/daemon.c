@@ -110,7 +110,7 @@ const char *daemon_steer(struct daemon daemon, enum steer_verb verb, const char 
                          const char *value)
 {
     struct error err;
-    const char *reply = ask(daemon, (struct steer_request){verb, key, value, NULL}, &err);
+    const char *reply = ask(daemon, (struct steer_request){verb, key, .value = value}, &err);
     if (!reply)
         fail_because("%s: %s\n%s", steer_verb_name(verb), err.text, daemon_log(daemon));
     return reply;
@@ -120,7 +120,7 @@ const char *daemon_refusal(struct daemon daemon, enum steer_verb verb, const cha
                            const char *value)
 {
     struct error err;
-    if (ask(daemon, (struct steer_request){verb, key, value, NULL}, &err))
+    if (ask(daemon, (struct steer_request){verb, key, .value = value}, &err))
         fail_because("%s was not refused\n%s", steer_verb_name(verb), daemon_log(daemon));
     return textf("%s", err.text);
 }

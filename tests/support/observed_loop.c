@@ -272,7 +272,7 @@ const char *observed_loop_ask(struct observed_loop *loop, enum frame_kind meanwh
 {
     /* The request is on the heap, because a failed test unwinds while the thread still uses it. */
     struct pending_request *pending = must_alloc(1, sizeof *pending);
-    pending->request = (struct steer_request){verb, key, value, NULL};
+    pending->request = (struct steer_request){verb, key, .value = value};
     request_begin(pending);
     const char *refusal = request_finish(pending, loop, meanwhile);
     free(pending);

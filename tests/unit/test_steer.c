@@ -83,9 +83,10 @@ static void bad_requests_are_refused(void **state)
     (void)state;
     static const char *const cases[][2] = {{"\n", "is not open"},
                                            {"set a b\n", "separated by tabs"},
-                                           {"set\ta\n", "2 to 3 fields"},
+                                           {"set\ta\n", "2 to 513 fields"},
                                            {"open\tx\n", "0 to 0 fields"},
-                                           {"set\ta\tb\tc\td\n", "2 to 3 fields"},
+                                           {"get\ta\tb\n", "0 to 1 fields"},
+                                           {"load\ta.cfg\n", "absolute path"},
                                            {"get\ta\\\n", "backslash"},
                                            {"close", "before its newline"}};
     open_server(NULL);

@@ -50,6 +50,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "stream_read": (c_int, [*_PIXELS, POINTER(Frame)]),
     "stream_wait": (c_int, [*_PIXELS, c_double, POINTER(Frame)]),
     "loop_status": (c_int, [*_NAMED, _OUT]),
+    "loop_set": (c_int, [*_NAMED, POINTER(c_char_p), POINTER(c_char_p), c_size_t, c_double, _OUT]),
     "loop_command": (c_int, [*_NAMED, c_char_p, c_char_p, c_char_p, c_double, _OUT]),
 }
 

@@ -9,8 +9,8 @@ import secrets
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
-from ctypes import byref, c_void_p
+from collections.abc import Mapping
+from ctypes import byref, c_char_p, c_void_p
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,14 @@ def _settings_syntax(value: ArrayLike | StrPath | None) -> str:
     array = np.asarray(value)
     # A vector that was read from a stream is (1, n).
     return json.dumps((array.ravel() if array.ndim else array).tolist())
+
+
+def _without_warnings(reply: c_void_p, stacklevel: int) -> str:
+    text = take_text(reply)
+    while warning := re.match("warning: (.*)\n", text):
+        warnings.warn(warning[1], SettingsWarning, stacklevel=stacklevel)
+        text = text[warning.end() :]
+    return text
 
 
 class Loop:
@@ -100,21 +108,21 @@ class Loop:
         """Go back to the settings file. The text lists the set() values that this dropped."""
         return self._command("reload")
 
+    def load(self, path: StrPath) -> str:
+        """As reload(), but from another settings file, which reload() reads from then on."""
+        return self._command("load", os.fspath(path))
+
     def set(self, key: str, value: ArrayLike | StrPath | None) -> None:
         """Change a setting such as "control.gain[0:2]". None restores its default.
 
         A key that names an array, such as "calibrate.dark", also takes the array itself.
         """
-        takes = self._takes(key)
-        if takes is _Takes.NO_ARRAY:
-            self._command("set", key, _settings_syntax(value))
-            return
-        values = np.asarray(value)
-        with self._replacing_array(key):
-            if values.ndim and (takes is _Takes.ARRAY or values.size > _LONGEST_LIST):
-                self._send_in_stream(key, values)
-            else:
-                self._command("set", key, _settings_syntax(value))
+        self._change({key: value})
+
+    def update(self, settings: Mapping[str, ArrayLike | StrPath | None]) -> None:
+        """As set() for several keys, which change between the same two frames or not at all."""
+        if settings:
+            self._change(settings)
 
     def get(self, key: str) -> Value:
         """A setting's value, or None if it is unset. A group or a value with ranges is text."""
@@ -153,11 +161,7 @@ class Loop:
 
         `matrix` is an array such as (modes, height, width), a FITS path or "stream:NAME".
         """
-        with self._replacing_array(key):
-            if isinstance(matrix, str | os.PathLike):
-                self._command("set", key, os.fspath(matrix))
-            else:
-                self._send_in_stream(key, np.asarray(matrix))
+        self._change({key: matrix}, longest_list=0)
 
     def __repr__(self) -> str:
         return f"Loop({self.name!r})"
@@ -166,11 +170,7 @@ class Loop:
         reply = c_void_p()
         words = (self.directory, self.name, command, key, value)
         check(library().aortc_loop_command(*map(encode, words), self.timeout, byref(reply)))
-        text = take_text(reply)
-        while warning := re.match("warning: (.*)\n", text):
-            warnings.warn(warning[1], SettingsWarning, stacklevel=3)
-            text = text[warning.end() :]
-        return text
+        return _without_warnings(reply, stacklevel=4)
 
     def _takes(self, key: str) -> _Takes:
         if "[" in key:
@@ -191,26 +191,48 @@ class Loop:
             stem = f"{key[-54:]}_{zlib.crc32(os.fsencode(self.name) + encoded):08x}"
         return f"{stem}_loaded_"
 
-    @contextlib.contextmanager
-    def _replacing_array(self, key: str) -> Iterator[None]:
-        """Afterwards, delete the stream in which an earlier call passed this key's array."""
+    def _loaded_stream(self, key: str) -> str | None:
+        """The stream in which an earlier call passed the array that this key has now."""
         ours = re.escape(self._stream_prefix(key)) + "[0-9a-f]{8}"
-        old = re.search(f'"stream:({ours})"', self._command("get", key))
-        yield
-        if old and old[0] not in self._command("get", key):
-            with contextlib.suppress(Error):
-                Stream.remove(old[1], directory=self.directory)
+        found = re.search(f'"stream:({ours})"', self._command("get", key))
+        return found[1] if found else None
 
-    def _send_in_stream(self, key: str, values: NDArray[Any]) -> None:
-        # Each call makes a new stream, so that a refused array does not damage the array in force.
-        name = self._stream_prefix(key) + secrets.token_hex(4)
+    def _needs_stream(self, key: str, values: NDArray[Any], longest_list: int) -> bool:
+        takes = self._takes(key)
+        too_long = takes is _Takes.LIST_OR_ARRAY and values.size > longest_list
+        return values.ndim > 0 and (takes is _Takes.ARRAY or too_long)
+
+    def _change(
+        self, settings: Mapping[str, ArrayLike | StrPath | None], longest_list: int = _LONGEST_LIST
+    ) -> None:
+        array_keys = [key for key in settings if self._takes(key) is not _Takes.NO_ARRAY]
+        earlier = {key: self._loaded_stream(key) for key in array_keys}
         deadline = time.monotonic() + self.timeout
-        with Stream.create(name, values.shape, directory=self.directory) as stream:
-            try:
-                stream.write(values)
-                self._command("set", key, f"stream:{name}")
-            except Error:
-                # A request that has timed out may still be loading the stream.
-                if time.monotonic() < deadline:
+        texts, made, reply = [], [], c_void_p()
+        try:
+            for key, value in settings.items():
+                values = np.asarray(value)
+                if not self._needs_stream(key, values, longest_list // len(settings)):
+                    texts.append(_settings_syntax(value))
+                    continue
+                # A new stream each time keeps a refused array from damaging the one in force.
+                name = self._stream_prefix(key) + secrets.token_hex(4)
+                with Stream.create(name, values.shape, directory=self.directory) as stream:
+                    made.append(name)
+                    stream.write(values)
+                texts.append(f"stream:{name}")
+            words = c_char_p * len(texts)
+            pairs = words(*map(encode, settings)), words(*map(encode, texts)), len(texts)
+            where = encode(self.directory), encode(self.name)
+            check(library().aortc_loop_set(*where, *pairs, self.timeout, byref(reply)))
+        except Exception:
+            # A request that has timed out may still be loading the streams.
+            if time.monotonic() < deadline:
+                for name in made:
                     Stream.remove(name, directory=self.directory)
-                raise
+            raise
+        for key, old in earlier.items():
+            if old and old != self._loaded_stream(key):
+                with contextlib.suppress(Error):
+                    Stream.remove(old, directory=self.directory)
+        _without_warnings(reply, stacklevel=4)

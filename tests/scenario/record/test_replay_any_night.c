@@ -54,7 +54,7 @@ static void *play_cameras(void *argument)
 /* The daemon may well refuse the request, and that is no failure. */
 static void steer(enum steer_verb verb, const char *key, const char *value)
 {
-    free(steer_send(NULL, "ao", &(struct steer_request){verb, key, value, NULL}, PATIENCE_S,
+    free(steer_send(NULL, "ao", &(struct steer_request){verb, key, .value = value}, PATIENCE_S,
                     &(struct error){0}));
 }
 
