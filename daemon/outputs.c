@@ -81,9 +81,11 @@ static struct stream *open_stream(const struct output_plan *plan, const struct s
     }
     char source[STREAM_NAME_MAX + 16];
     snprintf(source, sizeof source, "stream '%s'", plan->name);
-    if (stream)
-        axes_warn_if_swapped(plan->shape, plan->key, stream_info(stream)->format.shape, source);
-    return stream;
+    if (!stream ||
+        axes_check(plan->shape, plan->key, stream_info(stream)->format.shape, source, err) == 0)
+        return stream;
+    stream_close(stream);
+    return NULL;
 }
 
 static int check_output(const struct output_plan *plan, const struct settings *settings,

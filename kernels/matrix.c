@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -122,31 +123,81 @@ void matrix_quantise(const float *values, size_t count, float scale, int16_t *ou
             out[at + i] = (int16_t)(int32_t)nearest_integer(values[at + i] * inverse);
 }
 
-/* Sums in units of the scale, where nothing overflows, and converts at the end. */
-static void add_row_error(const struct matrix_view *view, size_t row, double *error, double *norm)
+static int descending(const void *left, const void *right)
 {
-    float scale = matrix_row_scale(view, row), inverse = 1 / scale, values[SEGMENT_MAX];
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a < b) - (a > b);
+}
+
+/*
+ * The size to expect of each input: 1, or less for the few columns that are stronger than all the
+ * rest, since those would swamp the product otherwise. `norms` has room for the columns twice.
+ */
+static void expect_inputs(const struct matrix_view *view, double *norms, float *inputs)
+{
+    float values[SEGMENT_MAX];
+    for (size_t row = 0; row < view->rows; row++) {
+        /* Each row counts alike, whatever its unit. */
+        float inverse = 1 / matrix_row_scale(view, row);
+        for (size_t first = 0; first < view->columns; first += SEGMENT_MAX) {
+            matrix_read(view, row, first, SEGMENT_MAX, values);
+            for (size_t i = 0; i < min_size(SEGMENT_MAX, view->columns - first); i++)
+                norms[first + i] += (double)(values[i] * inverse) * (values[i] * inverse);
+        }
+    }
+    double *sorted = norms + view->columns;
+    size_t used = 0;
+    for (size_t i = 0; i < view->columns; i++)
+        if (norms[i] > 0)
+            sorted[used++] = norms[i];
+    qsort(sorted, used, sizeof *sorted, descending);
+    double usual = sorted[min_size(max_size(used / 50, 4), used / 4)];
+    for (size_t i = 0; i < view->columns; i++)
+        inputs[i] = norms[i] > usual ? (float)sqrt(usual / norms[i]) : 1;
+}
+
+/*
+ * The square of a row's relative error, or NAN for a row of zeros. It sums in units of the scale,
+ * where nothing overflows.
+ */
+static double row_error(const struct matrix_view *view, size_t row, const float *inputs)
+{
+    float inverse = 1 / matrix_row_scale(view, row), values[SEGMENT_MAX];
     float errors[SEGMENT_UNIT] = {0}, norms[SEGMENT_UNIT] = {0};
     for (size_t first = 0; first < view->columns; first += SEGMENT_MAX) {
         matrix_read(view, row, first, SEGMENT_MAX, values);
         for (size_t at = 0; at < SEGMENT_MAX; at += SEGMENT_UNIT) {
             for (size_t i = 0; i < SEGMENT_UNIT; i++) {
-                float exact = values[at + i] * inverse, miss = nearest_integer(exact) - exact;
+                float exact = values[at + i] * inverse, input = inputs[first + at + i];
+                float miss = (nearest_integer(exact) - exact) * input;
                 errors[i] += miss * miss;
-                norms[i] += exact * exact;
+                norms[i] += exact * input * exact * input;
             }
         }
     }
+    double error = 0, norm = 0;
     for (size_t i = 0; i < SEGMENT_UNIT; i++) {
-        *error += (double)errors[i] * scale * scale;
-        *norm += (double)norms[i] * scale * scale;
+        error += errors[i];
+        norm += norms[i];
     }
+    return norm > 0 ? error / norm : NAN;
 }
 
 double matrix_int16_error(const struct matrix_view *view)
 {
-    double error = 0, norm = 0;
-    for (size_t row = 0; row < view->rows; row++)
-        add_row_error(view, row, &error, &norm);
-    return norm > 0 ? sqrt(error / norm) : 0;
+    double *norms = calloc(2 * view->columns + 1, sizeof *norms), sum = NAN;
+    float *inputs = calloc(view->columns + SEGMENT_MAX, sizeof *inputs);
+    size_t rows = 0;
+    if (norms && inputs) {
+        expect_inputs(view, norms, inputs);
+        sum = 0;
+        for (size_t row = 0; row < view->rows; row++) {
+            double error = row_error(view, row, inputs);
+            sum += isnan(error) ? 0 : error;
+            rows += !isnan(error);
+        }
+    }
+    free(norms);
+    free(inputs);
+    return sqrt(sum / (double)max_size(rows, 1));
 }

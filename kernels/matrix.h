@@ -84,7 +84,11 @@ float matrix_row_scale(const struct matrix_view *view, size_t row);
 /* `count` is a multiple of SEGMENT_UNIT. */
 void matrix_quantise(const float *values, size_t count, float scale, int16_t *out);
 
-/* ‖stored − W‖ / ‖W‖ (Frobenius) when W is stored as int16. */
+/*
+ * The relative error that int16 gives an output, as the rms over the rows, or NAN without memory.
+ * The inputs are taken to be independent and alike in size, but smaller for the strongest 2% of the
+ * columns: such a column usually belongs to a dead pixel, or to a sensor with a larger unit.
+ */
 double matrix_int16_error(const struct matrix_view *view);
 
 #ifdef __cplusplus

@@ -95,7 +95,8 @@ struct weights *weights_create(const struct weights_setup *setup, struct weights
     if (find_reading(setup, &reading, err) < 0)
         return NULL;
     struct matrix_view view = layout_view(&reading, setup->array->array.f32);
-    view.column_map = view.columns == setup->inputs ? setup->kept : NULL;
+    view.column_map =
+        setup->kept && view.columns == setup->inputs ? setup->kept : setup->packed_columns;
     view.arrival = setup->arrival;
     if (view.column_map)
         view.columns = setup->kept_count;

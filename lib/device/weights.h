@@ -18,7 +18,8 @@ struct weights_setup {
     size_t inputs;         /* before any are dropped */
     const uint32_t *kept;  /* the input behind each element of x, or NULL */
     size_t kept_count;
-    const uint16_t *arrival; /* for each element of x, as in a matrix_view; or NULL */
+    const uint32_t *packed_columns; /* as in a vector_form; or NULL */
+    const uint16_t *arrival;        /* for each element of x, as in a matrix_view; or NULL */
 };
 
 /* Read only, outside weights.c. */

@@ -12,6 +12,7 @@
 #include "lib/mirror/channels.h"
 #include "lib/mirror/map.h"
 #include "lib/mirror/offload.h"
+#include "lib/part/matrix_vet.h"
 #include "lib/util/log.h"
 
 /* A cut of so many strokes leaves nothing of the command that is worth correcting. */
@@ -594,6 +595,11 @@ static void restore(struct part *part, const float *state)
     plan_next_frame(mirror);
 }
 
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
+{
+    return matrix_vet(part, setup, "modes", err);
+}
+
 const struct part_type mirror_type = {
     .group = {MIRROR_GROUP, sizeof(struct project_settings), mirror_options, SCOPE_MIRROR,
               .check = mirror_settings_check,
@@ -604,6 +610,7 @@ const struct part_type mirror_type = {
     .create = create,
     .destroy = destroy,
     .guess_input = mirror_map_guess_input,
+    .vet = vet,
     .describe = describe,
     .vet = vet,
     .warn = warn,

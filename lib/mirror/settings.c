@@ -8,7 +8,8 @@ const struct option mirror_options[] = {
     {"modes", AT(multiply.matrix), OPTION_ARRAY, LIVE, .required = true,
      .help = "The mirror's shape for each mode. It cannot change while the loop is closed"},
     {"layout", AT(multiply.layout), OPTION_CHOICE, LIVE, .words = layout_words,
-     .help = "auto takes the one that fits, and slice-per-input if both do"},
+     .help = "auto takes the one that fits. If both do, a cube is slice-per-input, and a flat "
+             "array must be symmetric"},
     {"offset", AT(multiply.offset), OPTION_ARRAY, LIVE, .sampled = "mirror_offset", .unset = "none",
      .help = "Added to the map. A stream is read on every frame"},
     {KEY(min), OPTION_PER_MODE, LIVE, .fallback = -INFINITY, RANGE(-FLT_MAX, FLT_MAX),

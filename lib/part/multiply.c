@@ -3,24 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "lib/io/axes.h"
-
 const char *const layout_words[] = {"auto", "slice-per-output", "slice-per-input", NULL};
 const char *const precision_words[] = {"float32", "int16", NULL};
 const char *const engine_words[] = {"auto", "resident", "cublas", NULL};
-
-/* Once for each matrix and shape of input, and not at every change of a gain. */
-static void compare_axes(const struct multiply *multiply, const struct part_setup *setup,
-                         const char *key)
-{
-    const struct multiply *before = setup->previous ? setup->previous->jobs[0].multiply : NULL;
-    const struct weights *weights = multiply->weights;
-    if (before && before->weights == weights && shape_equal(before->input, multiply->input))
-        return;
-    char source[512];
-    snprintf(source, sizeof source, "each input image of %s (%s)", key, weights->array->location);
-    axes_warn_if_swapped(weights->reading.inputs, source, multiply->input, "its input");
-}
 
 int multiply_init(struct multiply *multiply, struct part *part, const struct part_setup *setup,
                   const char *matrix, enum layout preferred, struct error *err)
@@ -38,13 +23,13 @@ int multiply_init(struct multiply *multiply, struct part *part, const struct par
         .inputs = shape_count(setup->input.shape),
         .kept = setup->input.kept,
         .kept_count = setup->input.count,
+        .packed_columns = setup->input.packed_columns,
         .arrival = setup->input.arrival,
     };
     multiply->weights = weights_create(
         &reading, setup->previous ? setup->previous->jobs[0].multiply->weights : NULL, err);
     if (!multiply->weights)
         return -1;
-    compare_axes(multiply, setup, reading.key);
     struct shape shape = multiply->weights->reading.outputs;
     if (part_check_shape(setup, "offset", shape, "the matrix's output", err) < 0)
         return -1;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/io/index_map.h"
 #include "lib/settings/per_mode.h"
 
 /* Relative to the largest value. */
@@ -49,20 +48,6 @@ const float *part_values(const struct part_setup *setup, const char *option)
 {
     const struct held_array *held = part_array(setup, option)->held;
     return held ? held->array.f32 : NULL;
-}
-
-int part_mask(const struct part_setup *setup, const char *option, struct array *mask,
-              struct error *err)
-{
-    const struct named_array *named = part_array(setup, option);
-    *mask = (struct array){0};
-    if (!named->held)
-        return 0;
-    if (array_create(mask, named->held->array.shape, ELEMENT_F32, err) < 0)
-        return -1;
-    memcpy(mask->f32, named->held->array.f32, mask->count * sizeof(float));
-    mask_make_plain(mask);
-    return 0;
 }
 
 int part_check_shape(const struct part_setup *setup, const char *option, struct shape wanted,

@@ -74,6 +74,9 @@ struct vector_form {
     size_t count;         /* of the elements that are passed on */
     const uint32_t *kept; /* the place in `shape` of each of those, or NULL if none is left out */
     size_t most;          /* the largest count that a live change can lead to */
+    /* Each element's column in a matrix that has only the `count`, or NULL for the same order. */
+    const uint32_t *packed_columns;
+    const char *order_in_doubt; /* a part whose mask may mean such an order, or NULL */
     /* In slices: for each of the `count`, the rank of the slice that completes it. Else NULL. */
     const uint16_t *arrival;
     /* The same for one sensor's vector, as the runs that each slice makes final. Else NULL. */
@@ -213,9 +216,6 @@ size_t part_add_state(struct part *part, const char *name, size_t size);
 const struct named_array *part_array(const struct part_setup *setup, const char *option);
 /* NULL if the option names no array. */
 const float *part_values(const struct part_setup *setup, const char *option);
-/* A copy of a mask, in which an index map has become 0 and 1. Empty if the option names none. */
-int part_mask(const struct part_setup *setup, const char *option, struct array *mask,
-              struct error *err);
 /* Any shape of the right size will do, except that an image must not be a transposed one. */
 int part_check_shape(const struct part_setup *setup, const char *option, struct shape wanted,
                      const char *of_what, struct error *err);

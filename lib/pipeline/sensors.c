@@ -111,17 +111,21 @@ int sensors_join(struct sensor *sensors, size_t count, struct joined_vector *joi
         *form = sensors[0].last->form;
         return 0;
     }
-    bool leaves_out = false, sliced = false;
+    bool leaves_out = false, reordered = false, sliced = false;
     for (struct sensor *sensor = sensors; sensor < sensors + count; sensor++) {
         sensor->first_column = form->count;
         form->count += sensor->last->form.count;
         form->most += sensor->last->form.most;
         leaves_out |= sensor->last->form.kept != NULL;
         sliced |= sensor->slicing || sensor->card;
+        reordered |= sensor->last->form.packed_columns != NULL;
+        if (sensor->last->form.order_in_doubt)
+            form->order_in_doubt = sensor->last->form.order_in_doubt;
     }
     joined->kept = buffer_alloc(form->count, sizeof *joined->kept);
     joined->arrival = buffer_alloc(form->count, sizeof *joined->arrival);
-    if (!joined->kept || !joined->arrival)
+    joined->packed_columns = buffer_alloc(form->count, sizeof *joined->packed_columns);
+    if (!joined->kept || !joined->arrival || !joined->packed_columns)
         return fail_memory(err);
     size_t places = 0;
     for (const struct sensor *sensor = sensors; sensor < sensors + count; sensor++) {
@@ -131,11 +135,15 @@ int sensors_join(struct sensor *sensors, size_t count, struct joined_vector *joi
                 (uint32_t)(places + (part->kept ? part->kept[i] : i));
             joined->arrival[sensor->first_column + i] =
                 arrival_of(sensor, (size_t)(sensors + count - 1 - sensor), i);
+            joined->packed_columns[sensor->first_column + i] =
+                (uint32_t)(sensor->first_column +
+                           (part->packed_columns ? part->packed_columns[i] : i));
         }
         places += shape_count(part->shape);
     }
     form->shape = shape_2d(places, 1);
     form->kept = leaves_out ? joined->kept : NULL;
+    form->packed_columns = reordered ? joined->packed_columns : NULL;
     form->arrival = sliced ? joined->arrival : NULL;
     return 0;
 }
@@ -143,6 +151,7 @@ int sensors_join(struct sensor *sensors, size_t count, struct joined_vector *joi
 void joined_vector_release(struct joined_vector *joined)
 {
     free(joined->kept);
+    free(joined->packed_columns);
     free(joined->arrival);
 }
 

@@ -48,7 +48,7 @@ bool sensor_same_slices(const struct sensor *a, const struct sensor *b);
 /* The input of the stage that follows the sensors. */
 struct joined_vector {
     struct vector_form form;
-    uint32_t *kept;
+    uint32_t *kept, *packed_columns;
     uint16_t *arrival;
 };
 

@@ -31,12 +31,13 @@ static json_t *put(json_t *object, const char *key, json_t *value)
     return NULL;
 }
 
-/* As [first, end, step] ranges. The indices rise. */
+/* As [first, end, step] ranges, each of which rises. */
 static json_t *ranges_json(const size_t *indices, size_t count)
 {
     json_t *ranges = json_array();
     for (size_t first = 0, end = 1; first < count; first = end++) {
-        size_t step = end < count ? indices[end] - indices[first] : 1;
+        size_t step =
+            end < count && indices[end] > indices[first] ? indices[end] - indices[first] : 1;
         while (end < count && indices[end] - indices[end - 1] == step)
             end++;
         ranges = append(ranges, json_pack("[I, I, I]", (json_int_t)indices[first],
@@ -114,9 +115,20 @@ static json_t *matrix_json(const struct generation *generation, const struct par
 struct measurements {
     struct shape grid;
     size_t *in_use, count, dimensions;
-    /* Dimension d of the i-th is element d·dimension_step + i·step of the sensor's part of x. */
-    size_t dimension_step, step;
+    /*
+     * Dimension d of the i-th is element d·dimension_step + turn·step of the sensor's part of x.
+     * Its turn is i, unless `turns` gives one for each place of the grid.
+     */
+    size_t dimension_step, step, *turns;
+    struct windows windows; /* for slopes */
 };
+
+static void measurements_free(struct measurements *found)
+{
+    free(found->in_use);
+    free(found->turns);
+    free(found->windows.items);
+}
 
 static int measure_pixels(const struct vector_form *form, struct measurements *found,
                           struct error *err)
@@ -137,30 +149,40 @@ static int measure_slopes(const struct part_setup *setup, struct shape frame,
     if (windows_lay_out(&windows, &settings->windows, corners ? &corners->array : NULL, frame,
                         setup->name, err) < 0)
         return -1;
-    free(windows.items);
-    struct array kept;
-    if (part_mask(setup, "valid", &kept, err) < 0)
+    size_t total = shape_count(windows.shape);
+    *found = (struct measurements){windows.shape, calloc(total, sizeof(size_t)), .dimensions = 2,
+                                   .turns = malloc(total * sizeof(size_t)), .windows = windows};
+    struct index_map valid;
+    if (!found->in_use || !found->turns)
+        return fail_memory(err);
+    if (part_mask_entries(setup, "valid", settings->map_order, windows.shape, &valid, err) < 0)
         return -1;
-    *found = (struct measurements){windows.shape, .dimensions = 2,
-                                   .in_use = calloc(shape_count(windows.shape), sizeof(size_t))};
-    for (size_t i = 0; found->in_use && i < shape_count(windows.shape); i++)
-        if (!kept.f32 || kept.f32[i] != 0)
+    for (size_t i = 0; i < total; i++)
+        found->turns[i] = SIZE_MAX;
+    for (size_t turn = 0; turn < valid.used; turn++)
+        found->turns[valid.entries[turn].element] = turn;
+    index_map_free(&valid);
+    for (size_t i = 0; i < total; i++)
+        if (found->turns[i] != SIZE_MAX)
             found->in_use[found->count++] = i;
-    array_free(&kept);
     found->dimension_step = settings->order == ORDER_XYXY ? 1 : found->count;
     found->step = settings->order == ORDER_XYXY ? 2 : 1;
-    return found->in_use ? 0 : fail_memory(err);
+    return 0;
 }
 
-/* The caller frees found->in_use. */
+/* After a success, the caller frees what was found. */
 static int measure(const struct generation *generation, size_t index, struct measurements *found,
                    struct error *err)
 {
     const struct sensor *sensor = &generation->sensors[index];
     struct part_setup setup = setup_of(generation, sensor->last->group);
-    return strcmp(sensor->last->group->kind->name, "centroid") == 0
-               ? measure_slopes(&setup, sensor->frame, found, err)
-               : measure_pixels(&sensor->last->form, found, err);
+    *found = (struct measurements){0};
+    int result = strcmp(sensor->last->group->kind->name, "centroid") == 0
+                     ? measure_slopes(&setup, sensor->frame, found, err)
+                     : measure_pixels(&sensor->last->form, found, err);
+    if (result < 0)
+        measurements_free(found);
+    return result;
 }
 
 /*
@@ -173,7 +195,8 @@ static json_t *places_json(const struct measurements *found, size_t first, const
     json_t *dimensions = places ? json_array() : NULL;
     for (size_t dimension = 0; places && dimension < found->dimensions; dimension++) {
         for (size_t i = 0; i < found->count; i++) {
-            size_t in_x = first + dimension * found->dimension_step + i * found->step;
+            size_t turn = found->turns ? found->turns[found->in_use[i]] : i;
+            size_t in_x = first + dimension * found->dimension_step + turn * found->step;
             places[i] = map ? map[in_x] : in_x;
         }
         dimensions = append(dimensions, ranges_json(places, found->count));
@@ -200,7 +223,7 @@ static json_t *sensor_json(const struct generation *generation, size_t index, st
         entry = put(entry, "matrix_columns",
                     places_json(&found, sensor->first_column,
                                 reconstruct->jobs[0].multiply->weights->view.column_map));
-    free(found.in_use);
+    measurements_free(&found);
     return entry;
 }
 
@@ -261,7 +284,7 @@ static size_t element_count(const struct generation *generation, const struct se
     struct measurements found;
     if (measure(generation, group->unit, &found, err) < 0)
         return 0;
-    free(found.in_use);
+    measurements_free(&found);
     return shape_count(found.grid);
 }
 

@@ -23,6 +23,7 @@ struct calibrate {
     struct calibration *calibration;
     float *x;               /* for a frame with no destination */
     float *images[OUTPUTS]; /* with an element for every pixel; NULL where not needed */
+    uint32_t *packed_columns;
     float *scratch;         /* for normalized_output */
     struct pixels unmasked; /* for corrected_output */
 
@@ -44,8 +45,11 @@ static const struct option options[] = {
      .help = "Subtracted from the frame"},
     {KEY(flat), OPTION_ARRAY, LIVE, .may_be_absent = true, .any_value = true, .unset = "none",
      .help = "Multiplies the frame, after the dark"},
-    {KEY(mask), OPTION_ARRAY, LIVE, .may_be_absent = true, .unset = "none",
+    {KEY(mask), OPTION_ARRAY, LIVE, .may_be_absent = true, .any_value = true, .unset = "none",
      .help = "Multiplies the frame. Pixels where it is 0 are dropped"},
+    {KEY(map_order), OPTION_CHOICE, LIVE, .words = map_order_words,
+     .help = "If mask is an index map: the order of a matrix that has only the kept pixels. auto "
+             "refuses a map whose numbers do not rise row by row"},
     {KEY(normalize), OPTION_BOOL, LIVE, .help = "Divides by the sum of the calibrated pixels"},
     {KEY(flux), OPTION_ARRAY, LIVE, .sampled = "flux", .first_element = true, .unset = "none",
      .help = "Without normalize, divides by its first element. A stream is read on every frame"},
@@ -166,6 +170,37 @@ static size_t count_kept(const struct array *mask, size_t pixels)
     return pixels;
 }
 
+static int number_columns(struct calibrate *self, const struct index_map *map, struct error *err)
+{
+    struct vector_form *form = &self->stage.part.form;
+    uint32_t *column_of = calloc(shape_count(map->shape), sizeof *column_of);
+    form->packed_columns = self->packed_columns = calloc(form->count, sizeof(uint32_t));
+    bool allocated = column_of && self->packed_columns;
+    for (size_t i = 0; allocated && i < map->used; i++)
+        column_of[map->entries[i].element] = (uint32_t)i;
+    for (size_t i = 0; allocated && i < form->count; i++)
+        self->packed_columns[i] = column_of[form->kept ? form->kept[i] : i];
+    free(column_of);
+    return allocated ? 0 : fail_memory(err);
+}
+
+/* The pixels always go on row by row, and it is the matrix that is read in the map's order. */
+static int follow_map(struct calibrate *self, const struct part_setup *setup, struct error *err)
+{
+    const struct held_array *mask = part_array(setup, "mask")->held;
+    enum map_order order = self->settings->map_order;
+    struct index_map map;
+    if (!setup->feeds_matrix || !mask || !mask_is_index_map(&mask->array))
+        return 0;
+    if (part_mask_entries(setup, "mask", order, setup->input.shape, &map, err) < 0)
+        return -1;
+    if (!map.in_order && order == MAP_ORDER_AUTO)
+        self->stage.part.form.order_in_doubt = setup->name;
+    int result = !map.in_order && order == MAP_ORDER_NUMBERS ? number_columns(self, &map, err) : 0;
+    index_map_free(&map);
+    return result;
+}
+
 static int set_up(struct calibrate *self, const struct part_setup *setup, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(images); i++)
@@ -198,7 +233,7 @@ static int set_up(struct calibrate *self, const struct part_setup *setup, struct
     const float *flux = part_values(setup, "flux");
     if (flux)
         calibration_set_flux(self->calibration, flux[0]);
-    return set_outputs(self, setup->input.shape, err);
+    return set_outputs(self, setup->input.shape, err) < 0 ? -1 : follow_map(self, setup, err);
 }
 
 static void destroy(struct part *part)
@@ -211,6 +246,7 @@ static void destroy(struct part *part)
     free(self->x);
     free(self->scratch);
     free(self->stage.raw);
+    free(self->packed_columns);
     free(self);
 }
 
@@ -244,6 +280,12 @@ static bool guess_input(const struct part_setup *setup, size_t outputs, struct s
         }
     }
     return false;
+}
+
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
+{
+    (void)part;
+    return part_vet_mask(setup, "mask", err);
 }
 
 static void describe(const struct part *part, char *text, size_t size)

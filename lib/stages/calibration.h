@@ -8,12 +8,14 @@
 #define LIB_STAGES_CALIBRATION_H
 
 #include "lib/device/crew.h"
+#include "lib/part/masks.h"
 #include "lib/part/part.h"
 #include "lib/stages/frame_reference.h"
 
 struct calibrate_settings {
     bool present;
     char *dark, *flat, *mask, *flux, *reference, *reference_offset; /* arrays */
+    enum map_order map_order;
     bool normalize, normalize_reference;
     double flux_floor, min_flux, min_flux_share, scale, reference_scale;
     double saturation; /* 0 for an integer type's largest value */

@@ -17,8 +17,9 @@ struct centroid {
     const struct centroid_settings *settings;
     const struct elementwise *kernels;
     struct spots *spots;
-    size_t count;            /* of valid subapertures */
-    size_t *places;          /* of each among all the windows */
+    size_t count;   /* of valid subapertures */
+    size_t *places; /* of each among all the windows */
+    bool order_in_doubt;
     float *flux_image;       /* a value for each window, or NULL without flux_output */
     struct slicing *slicing; /* of the slopes, or NULL */
 
@@ -49,8 +50,11 @@ static const struct option options[] = {
      .help = "The first pixel of the first subaperture. It is added to corners too"},
     {KEY(corners), OPTION_ARRAY, LIVE, .unset = "none",
      .help = "The x and y of each window's first pixel, in place of a grid"},
-    {KEY(valid), OPTION_ARRAY, LIVE, .unset = "all",
+    {KEY(valid), OPTION_ARRAY, LIVE, .any_value = true, .unset = "all",
      .help = "A value for each subaperture. Those with 0 are left out"},
+    {KEY(map_order), OPTION_CHOICE, LIVE, .words = map_order_words,
+     .help = "The order of the slopes if valid is an index map. auto refuses a map whose numbers "
+             "do not rise row by row"},
     {KEY(threshold), OPTION_PER_MODE, LIVE, RANGE(-FLT_MAX, FLT_MAX),
      .help = "The level that a pixel must exceed to count: one, or one for each subaperture"},
     {KEY(brightest), OPTION_INTEGER, LIVE, RANGE(0, 1 << 20), .unset = "all",
@@ -101,16 +105,16 @@ static const struct array *corners_of(const struct part_setup *setup)
 static int choose_valid(struct centroid *self, const struct part_setup *setup, struct shape grid,
                         struct error *err)
 {
-    struct array valid;
+    struct index_map valid;
     if (part_check_shape(setup, "valid", grid, corners_of(setup) ? "the windows" : "centroid.grid",
                          err) < 0 ||
-        part_mask(setup, "valid", &valid, err) < 0)
+        part_mask_entries(setup, "valid", self->settings->map_order, grid, &valid, err) < 0)
         return -1;
     self->places = buffer_alloc(shape_count(grid), sizeof *self->places);
-    for (size_t i = 0; self->places && i < shape_count(grid); i++)
-        if (!valid.f32 || valid.f32[i] != 0)
-            self->places[self->count++] = i;
-    array_free(&valid);
+    for (; self->places && self->count < valid.used; self->count++)
+        self->places[self->count] = valid.entries[self->count].element;
+    self->order_in_doubt = !valid.in_order && self->settings->map_order == MAP_ORDER_AUTO;
+    index_map_free(&valid);
     if (!self->places)
         return fail_memory(err);
     if (self->count == 0)
@@ -327,6 +331,13 @@ static bool guess_input(const struct part_setup *setup, size_t outputs, struct s
     return true;
 }
 
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
+{
+    return ((const struct centroid *)part)->order_in_doubt
+               ? part_refuse_order(setup->name, "valid", err)
+               : part_vet_mask(setup, "valid", err);
+}
+
 static void describe(const struct part *part, char *text, size_t size)
 {
     enum spot_method method = ((const struct centroid *)part)->settings->method;
@@ -438,6 +449,7 @@ const struct stage_type centroid_stage = {
     .part.destroy = destroy,
     .part.guess_input = guess_input,
     .part.describe = describe,
+    .part.vet = vet,
     .part.sample = sample,
     .part.inherit = inherit,
     .part.save = save,

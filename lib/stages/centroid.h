@@ -2,6 +2,7 @@
 #ifndef LIB_STAGES_CENTROID_H
 #define LIB_STAGES_CENTROID_H
 
+#include "lib/part/masks.h"
 #include "lib/settings/per_mode.h"
 #include "lib/stages/spots.h"
 #include "lib/stages/stage.h"
@@ -10,6 +11,7 @@ struct centroid_settings {
     bool present;
     struct window_settings windows;
     char *corners, *valid; /* arrays */
+    enum map_order map_order;
     struct per_mode threshold;
     long brightest; /* 0: all */
     enum spot_method method;

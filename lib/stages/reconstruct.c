@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "lib/part/matrix_vet.h"
 
 struct reconstruct {
     struct stage stage;
@@ -21,7 +22,8 @@ static const struct option options[] = {
     {"matrix", AT(multiply.matrix), OPTION_ARRAY, LIVE, .required = true,
      .help = "The control matrix W"},
     {"layout", AT(multiply.layout), OPTION_CHOICE, LIVE, .words = layout_words,
-     .help = "auto takes the one that fits, and slice-per-output if both do"},
+     .help = "auto takes the one that fits. If both do, a cube is slice-per-output, and a flat "
+             "array must be symmetric"},
     {"offset", AT(multiply.offset), OPTION_ARRAY, LIVE, .sampled = "mode_offset", .unset = "none",
      .help = "Added to the product. A stream is read on every frame"},
     {KEY(normalize_modes), OPTION_BOOL, LIVE,
@@ -82,6 +84,11 @@ static bool guess_input(const struct part_setup *setup, size_t outputs, struct s
 {
     *input = multiply_guess_input(setup, "matrix", LAYOUT_SLICE_PER_OUTPUT, outputs);
     return true;
+}
+
+static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
+{
+    return matrix_vet(part, setup, "matrix", err);
 }
 
 static bool lacks_reference_product(const struct reconstruct *self)
@@ -146,6 +153,7 @@ const struct stage_type reconstruct_stage = {
     .part.destroy = destroy,
     .part.guess_input = guess_input,
     .part.describe = multiply_describe,
+    .part.vet = vet,
     .part.sample = sample,
     .prepare_slices = prepare_slices,
     .draft = draft,

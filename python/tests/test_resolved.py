@@ -47,8 +47,9 @@ def check_instrument(in_use):
     assert telemetry.settings()["control.limit"].tolist() == [np.inf, 1e7, np.inf]
 
 
+@pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("stage", ["calibrate", "centroid"])
-def test_the_instrument_is_as_the_loop_read_it(folder, monkeypatch, stage):
+def test_the_instrument_is_as_the_loop_read_it(folder, monkeypatch, stage, backwards):
     if stage == "calibrate":
         in_use = np.arange(20).reshape(4, 5) % 3 > 0
         sensor, inputs = 'calibrate = { mask = "map.npy"; };', in_use.sum()
@@ -57,6 +58,9 @@ def test_the_instrument_is_as_the_loop_read_it(folder, monkeypatch, stage):
         sensor = 'centroid = { grid = 2; size = 2; valid = "map.npy"; order = "xyxy"; };'
         inputs = 2 * in_use.sum()
     np.save("map.npy", numbered(in_use))
+    if backwards:
+        np.save("map.npy", np.where(in_use, in_use.sum() - numbered(in_use), np.nan))
+        sensor = sensor.replace("};", 'map_order = "numbers"; };')
     record(sensor, RANDOM.standard_normal((3, inputs)), stage)
     with monkeypatch.context() as without_aortc:
         without_aortc.setenv("PATH", "")

@@ -271,11 +271,12 @@ const struct array *whitening_apply(struct whitening *whitening, const struct ar
     }
     if (need_root(noise, true, err) < 0 || need_root(prior, false, err) < 0)
         return NULL;
-    if (response->shape.axes == 3 && noise->source)
-        axes_warn_if_swapped(response->shape, source, noise->given.shape, noise->source);
-    if (prior->mask && prior->source)
-        axes_warn_if_swapped(prior->mask->shape, "the actuator mask", prior->given.shape,
-                             prior->source);
+    if ((response->shape.axes == 3 && noise->source &&
+         axes_check(response->shape, source, noise->given.shape, noise->source, err) < 0) ||
+        (prior->mask && prior->source &&
+         axes_check(prior->mask->shape, "the actuator mask", prior->given.shape, prior->source,
+                    err) < 0))
+        return NULL;
     if (pack(noise, &whitening->whitened, response, prior->kept, err) < 0 ||
         multiply_by_prior(prior, &whitening->whitened, TIMES_ROOT, err) < 0) {
         (void)fail_prefix(err, "%s", source);

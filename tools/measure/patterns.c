@@ -19,9 +19,8 @@ static int load_mask(struct array *mask, const struct mirror_part *mirror, struc
         return fail_input(err, "%s has %zu elements, but the mirror has %zu", mirror->mask,
                           mask->count, shape_count(mirror->shape));
     mask_make_plain(mask);
-    axes_warn_if_swapped(mask->shape, mirror->mask, mirror->shape,
-                         stream_location(mirror->name).text);
-    return 0;
+    return axes_check(mask->shape, mirror->mask, mirror->shape, stream_location(mirror->name).text,
+                      err);
 }
 
 static int choose_actuators(struct patterns *patterns, const struct mirror_part *mirror,
@@ -52,9 +51,8 @@ static int load_modes(struct array *modes, const struct mirror_part *mirror, str
                           mirror->modes, shape_text(modes->shape).text, actuators);
     if (array_first_nonfinite(modes) < modes->count)
         return fail_input(err, "%s holds a value that is not finite", mirror->modes);
-    axes_warn_if_swapped(modes->shape, mirror->modes, mirror->shape,
-                         stream_location(mirror->name).text);
-    return 0;
+    return axes_check(modes->shape, mirror->modes, mirror->shape,
+                      stream_location(mirror->name).text, err);
 }
 
 /* A mode that several mirrors have moves them all, as it does in a loop. */

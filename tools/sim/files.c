@@ -31,9 +31,9 @@ struct optics *linear_optics_load(const char *response, const char *reference, s
     struct array matrix = {0}, flat = {0};
     struct optics *optics = NULL;
     if (load_finite(&matrix, response, err) == 0 &&
-        (!reference || load_finite(&flat, reference, err) == 0)) {
-        if (reference && matrix.shape.axes == 3)
-            axes_warn_if_swapped(matrix.shape, response, flat.shape, reference);
+        (!reference || load_finite(&flat, reference, err) == 0) &&
+        (!reference || matrix.shape.axes < 3 ||
+         axes_check(matrix.shape, response, flat.shape, reference, err) == 0)) {
         optics = make_linear(&matrix, &flat, err);
         if (!optics)
             fail_prefix(err, "%s", response);

@@ -89,16 +89,18 @@ static void outputs_follow_the_version_of_a_camera_early_or_late(void **state)
     }
 }
 
-static void swapped_axes_are_warned_of_even_if_the_camera_comes_later(void **state)
+static void swapped_axes_are_refused_even_if_the_camera_comes_later(void **state)
 {
     (void)state;
     static const float zeros[6 * 10];
     save_floats("w.fits", shape_3d(2, 3, 2), zeros);
     save_floats("m.fits", shape_3d(2, 5, 2), zeros);
     save_floats("stream:dm", shape_2d(5, 2), zeros);
-    struct daemon daemon =
-        daemon_start("ao", LOOP "project = {modes = \"m.fits\"; output = \"dm\";};");
-    await_log(daemon, "project.output is [2, 5], but stream 'dm' is [5, 2]");
+    const char *settings = LOOP "project = {modes = \"m.fits\"; output = \"dm\";};";
+    assert_contains(daemon_refuses("ao", settings, 2),
+                    "project.output is [2, 5], but stream 'dm' is [5, 2]");
+    expect_status(run_aortc("stream", "remove", "dm"), 0);
+    struct daemon daemon = daemon_start("ao", settings);
     create_camera("3x2", "2.00");
     await_log(daemon, "w.fits) is [2, 3], but its input is [3, 2]");
     daemon_stop(daemon);
@@ -197,7 +199,7 @@ int main(void)
         scratch_test(a_link_that_is_refused_names_protected_symlinks),
         scratch_test(outputs_of_another_version_than_the_camera_are_warned_of),
         scratch_test(outputs_follow_the_version_of_a_camera_early_or_late),
-        scratch_test(swapped_axes_are_warned_of_even_if_the_camera_comes_later),
+        scratch_test(swapped_axes_are_refused_even_if_the_camera_comes_later),
         scratch_test(the_units_make_every_device_file),
         scratch_test(a_driver_that_is_not_ready_is_worth_a_restart),
         scratch_test(the_build_suits_the_toolkit),
