@@ -1,11 +1,13 @@
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "cli/command.h"
 #include "cli/mask_report.h"
 #include "lib/util/log.h"
 #include "tools/inverse/compose.h"
+#include "tools/inverse/units.h"
 #include "tools/mask/levels.h"
 
 struct options {
@@ -13,7 +15,7 @@ struct options {
     const char *dark, *levels;
     const char *grid, *size, *origin, *corners;
     double pitch;
-    const char *sensor_mask;
+    const char *sensor_mask, *mirrors;
     enum response_layout layout;
     bool json;
 };
@@ -98,8 +100,26 @@ static int find_mirror(const struct job *job, struct shape stored, struct shape 
     } else if (job->options->layout == RESPONSE_SLICE_PER_OUTPUT && stored.axes == 3) {
         *mirror = shape_2d(stored.size[0], stored.size[1]);
     } else {
-        *mirror = side * side == count ? shape_2d(side, side) : shape_1d(count);
+        bool several = job->options->mirrors && strchr(job->options->mirrors, ',');
+        *mirror = side * side == count && !several ? shape_2d(side, side) : shape_1d(count);
     }
+    return 0;
+}
+
+/* Each mirror is judged by its own typical level. An image is a single mirror. */
+static int balance_mirrors(struct job *job, struct error *err)
+{
+    enum { OTHER_UNITS = 5 }; /* so much weaker, and a mirror falls below the usual threshold */
+    struct array factors;
+    if (!job->options->mirrors)
+        return shape_is_image(job->levels.shape) || !isnan(job->options->settings.level)
+                   ? 0
+                   : units_check(&job->levels, UNITS_MIRRORS, OTHER_UNITS, err);
+    if (units_factors(&factors, &job->levels, UNITS_MIRRORS, job->options->mirrors, err) < 0)
+        return -1;
+    for (size_t i = 0; i < factors.count; i++)
+        job->levels.f64[i] *= factors.f64[i];
+    array_free(&factors);
     return 0;
 }
 
@@ -113,7 +133,8 @@ static int actuator_levels(struct job *job, struct error *err)
     if (compose_usual_response(&job->source, job->options->layout, err) < 0 ||
         find_mirror(job, stored, &mirror, err) < 0)
         return -1;
-    return levels_of_slices(&job->levels, &job->source, sensor_mask, mirror, err) < 0
+    return levels_of_slices(&job->levels, &job->source, sensor_mask, mirror, err) < 0 ||
+                   balance_mirrors(job, err) < 0
                ? fail_prefix(err, "%s", job->input)
                : 0;
 }
@@ -247,6 +268,8 @@ static const struct command actuators = {
              .help = "of the mirror [a square if one fits, else a vector]"},
             {"sensor-mask", FLAG_TEXT, FIELD(sensor_mask), "ARRAY",
              .help = "leave out the pixels where this is 0"},
+            {"mirrors", FLAG_TEXT, FIELD(mirrors), "N,...",
+             .help = "the actuators of each mirror, if there are several"},
             {"layout", FLAG_CHOICE, FIELD(layout), RESPONSE_LAYOUT_WORDS,
              .help = "as for 'aortc pinv'"},
             COMMON_FLAGS(0.3),

@@ -100,7 +100,9 @@ static int check(const struct invocation *call, struct operands *arrays, struct 
         dense_load_mask(&arrays->actuator_mask, options->actuator_mask, &settings.actuator_mask,
                         err) < 0)
         return -1;
-    dense_warn_if_swapped(&arrays->first, call->operands[0], &arrays->second, call->operands[1]);
+    if (dense_check_axes(&arrays->first, call->operands[0], &arrays->second, call->operands[1],
+                         err) < 0)
+        return -1;
     if (inverse_check(&arrays->first, &arrays->second, &settings, &report,
                       options->product ? &arrays->result : NULL, err) < 0)
         return -1;
@@ -161,9 +163,9 @@ static int multiply(const struct invocation *call, struct operands *arrays, stru
         (options->transpose_a ? TRANSPOSE_LEFT : 0) | (options->transpose_b ? TRANSPOSE_RIGHT : 0);
     if (load_pair(call, arrays, err) < 0)
         return -1;
-    if (how == TRANSPOSE_LEFT)
-        dense_warn_if_swapped(&arrays->first, call->operands[0], &arrays->second,
-                              call->operands[1]);
+    if (how == TRANSPOSE_LEFT && dense_check_axes(&arrays->first, call->operands[0],
+                                                  &arrays->second, call->operands[1], err) < 0)
+        return -1;
     if (compose_product(&arrays->result, &arrays->first, &arrays->second, how, options->scale, err))
         return fail_prefix(err, "%s and %s", call->operands[0], call->operands[1]);
     double shares[] = {response_error_read(call->operands[0]),
@@ -235,8 +237,9 @@ static int convolve(const struct invocation *call, struct operands *arrays, stru
         (options->size && shape_parse(options->size, &convolution.image, err) < 0) ||
         load_pair(call, arrays, err) < 0)
         return -1;
-    if (options->grid && !convolution.across_slices && arrays->first.shape.axes == 3)
-        axes_warn_if_swapped(arrays->first.shape, call->operands[0], convolution.grid, "--grid");
+    if (options->grid && !convolution.across_slices && arrays->first.shape.axes == 3 &&
+        axes_check(arrays->first.shape, call->operands[0], convolution.grid, "--grid", err) < 0)
+        return -1;
     if (convolve_fold(&arrays->result, &arrays->first, &arrays->second, &convolution, err) < 0)
         return fail_prefix(err, "%s", call->operands[0]);
     const struct fits_keyword keywords[] = {

@@ -1,9 +1,12 @@
+#include <string.h>
+
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/spectrum.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/json.h"
 #include "tools/inverse/residents.h"
+#include "tools/inverse/units.h"
 
 #define FOLLOW_PERIOD_NS (10 * NS_PER_MS)
 
@@ -39,6 +42,10 @@ static const struct flag flags[] = {
      .help = "the sensor's noise: one variance, one for each value, or a covariance"},
     {"prior", FLAG_TEXT, AT(request.prior), "ARRAY",
      .help = "the same of the actuators or modes; gives the minimum-variance matrix"},
+    {"mirrors", FLAG_TEXT, AT(request.units[UNITS_MIRRORS]), "N,...",
+     .help = "the slices of each mirror, if their units differ"},
+    {"sensors", FLAG_TEXT, AT(request.units[UNITS_SENSORS]), "N,...",
+     .help = "the values of each sensor, if their units differ"},
     {"layout", FLAG_CHOICE, AT(request.layout), RESPONSE_LAYOUT_WORDS,
      .help = "RESPONSE has a slice for each actuator [the default], or for each sensor value"},
     {"singular-values", FLAG_TEXT, AT(request.singular_values), "ARRAY",
@@ -140,6 +147,11 @@ static int run(const struct invocation *call, struct error *err)
     if (request->right_vectors && (request->noise || request->prior))
         return fail_input(err, "--vt cannot go with --noise or --prior, under which the vectors "
                                "are not the response's");
+    for (size_t side = 0; side < 2; side++)
+        if (request->units[side] && strchr(request->units[side], ',') &&
+            (request->right_vectors || request->targets || request->noise || request->prior))
+            return fail_input(err, "several --mirrors or --sensors cannot go with --vt, --solve, "
+                                   "--noise or --prior; the last two can state the units instead");
     if (request->prior && !request->noise)
         warn("without --noise, each of the sensor's values is taken to have a variance of 1");
     const char *stream = array_stream_name(request->response);

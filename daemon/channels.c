@@ -43,8 +43,7 @@ static int check(const struct generation *generation, const struct channel *chan
                           "or choose another name",
                           name, element_name(format.type), shape_text(format.shape).text,
                           shape_text(shape).text);
-    axes_warn_if_swapped(shape, channel->sum->key, format.shape, name);
-    return 0;
+    return axes_check(shape, channel->sum->key, format.shape, name, err);
 }
 
 static int create(const struct generation *generation, const struct channel *channel,

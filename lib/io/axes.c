@@ -1,7 +1,5 @@
 #include "lib/io/axes.h"
 
-#include "lib/util/log.h"
-
 int axes_to_shape(const size_t *lengths, size_t count, struct shape *shape, struct error *err)
 {
     size_t longer = 0;
@@ -32,18 +30,4 @@ int axes_check(struct shape a, const char *a_source, struct shape b, const char 
                       "reshape it if its values are in the right order",
                       a_source, a.size[2] > 1 ? "has slices of" : "is", shape_text(first).text,
                       b_source, b.size[2] > 1 ? "has slices of" : "is", shape_text(second).text);
-}
-
-bool axes_warn_if_swapped(struct shape a, const char *a_source, struct shape b,
-                          const char *b_source)
-{
-    struct shape first = shape_2d(a.size[0], a.size[1]), second = shape_2d(b.size[0], b.size[1]);
-    if (!shape_is_image(first) || !shape_is_image(second) || shape_equal(first, second) ||
-        shape_count(first) != shape_count(second))
-        return false;
-    log_warning("%s %s %s, but %s %s %s; their values are paired in the order they are stored, "
-                "which is wrong if the axes are swapped",
-                a_source, a.size[2] > 1 ? "has slices of" : "is", shape_text(first).text, b_source,
-                b.size[2] > 1 ? "has slices of" : "is", shape_text(second).text);
-    return true;
 }

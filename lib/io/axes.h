@@ -17,7 +17,5 @@ int axes_to_shape(const size_t *lengths, size_t count, struct shape *shape, stru
  */
 int axes_check(struct shape a, const char *a_source, struct shape b, const char *b_source,
                struct error *err);
-bool axes_warn_if_swapped(struct shape a, const char *a_source, struct shape b,
-                          const char *b_source);
 
 #endif

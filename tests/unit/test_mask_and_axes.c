@@ -2,21 +2,15 @@
 
 #include "lib/io/axes.h"
 #include "lib/io/index_map.h"
-#include "lib/util/log.h"
-#include "tests/support/stderr.h"
 #include "tests/support/testing.h"
 
 static void swapped_axes_are_named(void **state)
 {
     (void)state;
-    log_as_command("pinv");
-    stderr_capture();
-    bool warned = axes_warn_if_swapped(shape_3d(4, 6, 3), "a.fits", shape_2d(6, 4), "stream 'wfs'");
-    const char *text = stderr_captured();
-    log_as_command(NULL);
-    assert_true(warned);
-    assert_contains(text, "aortc pinv: warning: a.fits has slices of [4, 6], but stream 'wfs' is "
-                          "[6, 4]");
+    struct error err;
+    assert_int_equal(axes_check(shape_3d(4, 6, 3), "a.fits", shape_2d(6, 4), "stream 'wfs'", &err),
+                     -1);
+    assert_contains(err.text, "a.fits has slices of [4, 6], but stream 'wfs' is [6, 4]");
 }
 
 static void vectors_and_equal_or_other_sizes_pass(void **state)
@@ -24,13 +18,10 @@ static void vectors_and_equal_or_other_sizes_pass(void **state)
     (void)state;
     const struct shape others[] = {shape_2d(6, 4),  shape_3d(6, 4, 9), shape_1d(24),
                                    shape_2d(1, 24), shape_2d(24, 1),   shape_2d(4, 7)};
-    size_t warned = 0;
-    stderr_capture();
-    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-        warned += axes_warn_if_swapped(shape_2d(6, 4), "a", others[i], "b") +
-                  axes_warn_if_swapped(others[i], "a", shape_2d(6, 4), "b");
-    assert_string_equal(stderr_captured(), "");
-    assert_int_equal(warned, 0);
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
+        assert_int_equal(axes_check(shape_2d(6, 4), "a", others[i], "b", NULL), 0);
+        assert_int_equal(axes_check(others[i], "a", shape_2d(6, 4), "b", NULL), 0);
+    }
 }
 
 static void expect_plain(enum element_type type, const double stored[6], const double wanted[6])

@@ -71,11 +71,12 @@ bool dense_is_number(const char *text, double *number)
     return end != text && !*end;
 }
 
-void dense_warn_if_swapped(const struct array *a, const char *a_source, const struct array *b,
-                           const char *b_source)
+int dense_check_axes(const struct array *a, const char *a_source, const struct array *b,
+                     const char *b_source, struct error *err)
 {
-    if (a->shape.axes == 3 && b->shape.axes == 3)
-        axes_warn_if_swapped(a->shape, a_source, b->shape, b_source);
+    return a->shape.axes == 3 && b->shape.axes == 3
+               ? axes_check(a->shape, a_source, b->shape, b_source, err)
+               : 0;
 }
 
 int dense_save(const struct array *array, const char *location, enum element_type type,

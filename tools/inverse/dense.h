@@ -50,9 +50,9 @@ int dense_load_mask(struct array *mask, const char *location, const struct array
 /* For a flag that takes a number or an array: whether `text` is a number. */
 bool dense_is_number(const char *text, double *number);
 
-/* Warns if the slices of two matrices, whose rows are paired, are images with swapped axes. */
-void dense_warn_if_swapped(const struct array *a, const char *a_source, const struct array *b,
-                           const char *b_source);
+/* Fails if the slices of two matrices, whose rows are paired, are images with swapped axes. */
+int dense_check_axes(const struct array *a, const char *a_source, const struct array *b,
+                     const char *b_source, struct error *err);
 
 /* Saves as `type`, and refuses values that are not finite in it. */
 int dense_save(const struct array *array, const char *location, enum element_type type,

@@ -9,9 +9,13 @@
 #include "lib/util/progress.h"
 #include "shm/named_stream.h"
 #include "tools/inverse/response_error.h"
+#include "tools/inverse/units.h"
 #include "tools/inverse/whitening.h"
 
 enum { PHASE_READ, PHASE_DECOMPOSE, PHASE_INVERT, PHASE_WRITE, PHASES };
+
+/* A mirror or a sensor that is this much weaker than another loses modes to the usual cutoffs. */
+static const double OTHER_UNITS = 100;
 
 struct inverse_job {
     const struct inverse_request *request;
@@ -21,6 +25,7 @@ struct inverse_job {
     struct whitening *whitening;
     struct array matrix; /* the response, and then its inverse */
     struct array targets, solution, values, vectors;
+    struct array factors[2];      /* by enum units_side; empty unless the request has its sizes */
     struct named_stream response; /* unused if the response is a file */
     bool taken;                   /* whether a run has seen that stream, at `taken_count` */
     uint64_t taken_count;
@@ -87,8 +92,9 @@ void inverse_job_close(struct inverse_job *job)
     inverter_close(job->inverter);
     whitening_close(job->whitening);
     named_stream_close(&job->response);
-    struct array *arrays[] = {&job->sensor_mask, &job->actuator_mask, &job->matrix, &job->targets,
-                              &job->solution,    &job->values,        &job->vectors};
+    struct array *arrays[] = {&job->sensor_mask, &job->actuator_mask, &job->matrix,
+                              &job->targets,     &job->solution,      &job->values,
+                              &job->vectors,     &job->factors[0],    &job->factors[1]};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         array_free(arrays[i]);
     free(job);
@@ -156,8 +162,7 @@ static int read_inputs(struct inverse_job *job, struct error *err)
     snprintf(job->checksum, sizeof job->checksum, "%016" PRIx64, array_checksum(&job->matrix));
     if (compose_usual_response(&job->matrix, job->request->layout, err) < 0)
         return -1;
-    dense_warn_if_swapped(&job->matrix, job->request->response, &job->targets, targets);
-    return 0;
+    return dense_check_axes(&job->matrix, job->request->response, &job->targets, targets, err);
 }
 
 static int set_floor(struct inverse_job *job, const struct array *matrix, struct error *err)
@@ -171,6 +176,45 @@ static int set_floor(struct inverse_job *job, const struct array *matrix, struct
         return -1;
     inverter_set_floor(job->inverter, floor);
     return 0;
+}
+
+static int find_levels(const struct inverse_job *job, enum units_side side, struct array *levels,
+                       struct error *err)
+{
+    const struct array *mask = side == UNITS_MIRRORS ? &job->actuator_mask : &job->sensor_mask;
+    return units_levels(levels, &job->matrix, side, mask->data ? mask : NULL, err);
+}
+
+static int balance_units(struct inverse_job *job, enum units_side side, struct error *err)
+{
+    const char *sizes = job->request->units[side];
+    struct array levels;
+    array_free(&job->factors[side]);
+    if (!sizes)
+        return 0;
+    if (find_levels(job, side, &levels, err) < 0)
+        return -1;
+    int result = units_factors(&job->factors[side], &levels, side, sizes, err);
+    array_free(&levels);
+    units_scale(&job->matrix, side, &job->factors[side]);
+    return result;
+}
+
+/* Units do harm only if modes were dropped. A noise or a prior states them, and an image has one.
+ */
+static int check_units(const struct inverse_job *job, const struct spectrum *spectrum,
+                       enum units_side side, struct error *err)
+{
+    struct shape shape = job->matrix.shape;
+    struct array levels;
+    if (spectrum->kept == spectrum->count || job->request->units[side] || job->whitening ||
+        (side == UNITS_SENSORS && shape.axes == 3 && shape.size[1] > 1))
+        return 0;
+    if (find_levels(job, side, &levels, err) < 0)
+        return -1;
+    int result = units_check(&levels, side, OTHER_UNITS, err);
+    array_free(&levels);
+    return result < 0 ? fail_prefix(err, "%s", job->request->response) : 0;
 }
 
 static const struct spectrum *decompose(struct inverse_job *job, struct error *err)
@@ -188,8 +232,14 @@ static const struct spectrum *decompose(struct inverse_job *job, struct error *e
 
 static int invert(struct inverse_job *job, struct error *err)
 {
-    return job->whitening ? whitening_inverse(job->whitening, job->inverter, &job->matrix, err)
-                          : inverter_inverse(job->inverter, &job->matrix, err);
+    if (job->whitening)
+        return whitening_inverse(job->whitening, job->inverter, &job->matrix, err);
+    if (inverter_inverse(job->inverter, &job->matrix, err) < 0)
+        return -1;
+    /* The inverse is stored transposed, so the same factors lead back to the response's units. */
+    units_scale(&job->matrix, UNITS_MIRRORS, &job->factors[UNITS_MIRRORS]);
+    units_scale(&job->matrix, UNITS_SENSORS, &job->factors[UNITS_SENSORS]);
+    return 0;
 }
 
 static int solve(struct inverse_job *job, struct error *err)
@@ -238,6 +288,8 @@ static int write_results(const struct inverse_job *job, const struct spectrum *s
         {"TARGETS", FITS_TEXT, .text = or_none(request->targets)},
         {"NOISE", FITS_TEXT, .text = request->noise},
         {"PRIOR", FITS_TEXT, .text = request->prior},
+        {"MIRRORS", FITS_TEXT, .text = request->units[UNITS_MIRRORS]},
+        {"SENSORS", FITS_TEXT, .text = request->units[UNITS_SENSORS]},
         {"LAYOUT", FITS_TEXT, .text = request->layout ? "slice-per-output" : NULL,
          .comment = "of RESPONSE"},
         {"METHOD", FITS_TEXT, .text = inverse_method_name(spectrum->method)},
@@ -268,12 +320,14 @@ static int write_results(const struct inverse_job *job, const struct spectrum *s
 static int run_phases(struct inverse_job *job, struct inverse_outcome *outcome, struct error *err)
 {
     progress_show("reading", PHASE_READ, PHASES);
-    if (read_inputs(job, err) < 0)
+    if (read_inputs(job, err) < 0 || balance_units(job, UNITS_SENSORS, err) < 0 ||
+        balance_units(job, UNITS_MIRRORS, err) < 0)
         return -1;
     progress_show("decomposing", PHASE_DECOMPOSE, PHASES);
     int64_t start = clock_now_ns();
     outcome->spectrum = decompose(job, err);
-    if (!outcome->spectrum)
+    if (!outcome->spectrum || check_units(job, outcome->spectrum, UNITS_MIRRORS, err) < 0 ||
+        check_units(job, outcome->spectrum, UNITS_SENSORS, err) < 0)
         return -1;
     progress_show("inverting", PHASE_INVERT, PHASES);
     if (compute_results(job, outcome->spectrum, err) < 0)

@@ -15,6 +15,8 @@ struct inverse_request {
     const char *targets; /* F: with it, `output` gets A⁺·F in place of the inverse */
     const char *singular_values, *right_vectors;
     const char *noise, *prior; /* as for whitening.h; not with `right_vectors` */
+    /* By enum units_side: the sizes for units_factors(). Only for a plain inverse. */
+    const char *units[2];
 };
 
 struct inverse_outcome {

@@ -196,7 +196,7 @@ static void a_response_saved_the_other_way_round_gives_the_same_matrix(void **st
     array_free(&mask);
 }
 
-static void swapped_axes_draw_a_warning(void **state)
+static void swapped_axes_are_refused(void **state)
 {
     (void)state;
     save_and_free(random_array(shape_3d(4, 3, N), 1), "a.fits", ELEMENT_F64);
@@ -213,7 +213,7 @@ static void swapped_axes_draw_a_warning(void **state)
         run_aortc("matrix", "convolve", "a.fits", "n.fits", "x.fits", "--grid", "3x4"),
     };
     for (size_t i = 0; i < COUNT_OF(outcomes); i++) {
-        assert_contains(outcomes[i].err, "warning: a.fits has slices of [4, 3], but ");
+        assert_contains(expect_status(outcomes[i], 2).err, "a.fits has slices of [4, 3], but ");
         assert_contains(outcomes[i].err, "[3, 4]");
     }
 }
@@ -226,7 +226,7 @@ int main(void)
         scratch_test(noise_alone_gives_weighted_least_squares),
         scratch_test(what_is_no_covariance_is_refused),
         scratch_test(a_response_saved_the_other_way_round_gives_the_same_matrix),
-        scratch_test(swapped_axes_draw_a_warning),
+        scratch_test(swapped_axes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
