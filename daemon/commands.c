@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "daemon/array_report.h"
 #include "daemon/channels.h"
+#include "lib/record/geometry.h"
 #include "lib/util/log.h"
 
 static void open_loop(const struct command_targets *targets)
@@ -89,6 +90,25 @@ static void answer_zeros(struct commands *commands, const struct command_targets
     commands->zero_count = 0;
 }
 
+static void answer_readers(struct commands *commands, const struct command_targets *targets)
+{
+    if (commands->reader_count == 0 || reload_is_busy(targets->reload))
+        return;
+    struct error err;
+    json_t *geometry = geometry_with_corners(pipeline_generation(targets->pipeline), &err);
+    char *text = geometry ? json_dumps(geometry, JSON_COMPACT) : NULL;
+    if (geometry && !text)
+        (void)fail_memory(&err);
+    for (size_t i = 0; i < commands->reader_count; i++)
+        if (text)
+            steer_reply(commands->readers[i], text);
+        else
+            steer_refuse(commands->readers[i], &err);
+    commands->reader_count = 0;
+    json_decref(geometry);
+    free(text);
+}
+
 static int steer(struct commands *commands, const struct command_targets *targets,
                  const struct steer_request *request, struct error *err)
 {
@@ -139,9 +159,12 @@ void commands_serve(struct commands *commands, struct steer_server *server,
     for (const struct steer_request *request; (request = steer_server_next(server));) {
         if (steer_verb_changes(request->verb))
             reload_queue(targets->reload, request);
+        else if (request->verb == STEER_RESOLVED)
+            commands->readers[commands->reader_count++] = request;
         else
             answer(commands, targets, request);
         answer_zeros(commands, targets);
     }
     answer_zeros(commands, targets);
+    answer_readers(commands, targets);
 }

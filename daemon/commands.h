@@ -21,6 +21,9 @@ struct commands {
         const struct steer_request *request; /* answered when the ramp ends */
         uint64_t reached_before;
     } zeros[STEER_WAITING_MAX];
+    /* Requests for `resolved`, which wait while a change may free the generation. */
+    size_t reader_count;
+    const struct steer_request *readers[STEER_WAITING_MAX];
 };
 
 /* Takes the requests that have come, and answers or queues each. Never blocks. */

@@ -50,8 +50,9 @@ static int find_verb(const char *command, struct steer_request *request, struct 
             return fail_input(err, "%s takes no %s", command, request->value ? "value" : "key");
         return 0;
     }
-    return fail_input(err, "'%s' is not open, close, zero, set, load, get, reload, array or save",
-                      command);
+    return fail_input(
+        err, "'%s' is not open, close, zero, set, load, get, reload, resolved, array or save",
+        command);
 }
 
 static char *send_command(const char *directory, const char *name, const char *command,

@@ -329,3 +329,39 @@ json_t *geometry_of(const struct generation *generation, struct error *err)
         (void)fail_memory(err);
     return geometry;
 }
+
+static json_t *corners_json(const struct measurements *found)
+{
+    json_t *corners = json_array();
+    for (size_t i = 0; i < found->count; i++)
+        corners = append(corners, json_null());
+    for (size_t i = 0; corners && i < found->count; i++) {
+        struct window window = found->windows.items[found->in_use[i]];
+        json_t *corner = json_pack("[I, I]", (json_int_t)window.x, (json_int_t)window.y);
+        if (json_array_set_new(corners, found->turns[found->in_use[i]], corner) < 0) {
+            json_decref(corners);
+            return NULL;
+        }
+    }
+    return corners;
+}
+
+json_t *geometry_with_corners(const struct generation *generation, struct error *err)
+{
+    json_t *geometry = geometry_of(generation, err);
+    for (size_t i = 0; geometry && i < generation->sensor_count; i++) {
+        struct measurements found;
+        json_t *sensor = json_array_get(json_object_get(geometry, "sensors"), i);
+        int result = measure(generation, i, &found, err);
+        if (result == 0) {
+            if (found.turns && json_object_set_new(sensor, "corners", corners_json(&found)) < 0)
+                result = fail_memory(err);
+            measurements_free(&found);
+        }
+        if (result < 0) {
+            json_decref(geometry);
+            return NULL;
+        }
+    }
+    return geometry;
+}

@@ -15,5 +15,8 @@
  * each setting that is a list or has ranges. NULL on failure.
  */
 json_t *geometry_of(const struct generation *generation, struct error *err);
+/* The same, with "corners" for each sensor that has windows: the x and y of each, slope by slope.
+ */
+json_t *geometry_with_corners(const struct generation *generation, struct error *err);
 
 #endif

@@ -19,6 +19,7 @@ enum steer_verb {
     STEER_LOAD,
     STEER_GET,
     STEER_RELOAD,
+    STEER_RESOLVED,
     STEER_ARRAY
 };
 

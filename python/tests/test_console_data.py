@@ -24,7 +24,9 @@ NOTHING = (np.empty(0, np.int64), np.empty(0, np.float32))
 
 
 def of_loop(loop):
-    return instrument.from_settings(loop.settings_dict(), loop.status()["modes"], loop.get_array)
+    return instrument.from_settings(
+        loop.settings_dict(), loop.status()["modes"], loop.get_array, loop.resolved()
+    )
 
 
 def test_closed_locked_and_in_trouble_look_different():
@@ -120,6 +122,7 @@ def test_the_sampler_keeps_open_and_closed_frames_apart(folder):
         "grid = [3, 2]; pitch = 5.5; origin = [1, 2];",
         'corners = "stream:table"; origin = [1, 0]; order = "xyxy";',
         'corners = "stream:rows";',
+        'corners = "stream:rows"; map_order = "numbers";',
     ],
 )
 def test_arrows_belong_to_the_windows_that_the_daemon_uses(layout):
@@ -127,7 +130,7 @@ def test_arrows_belong_to_the_windows_that_the_daemon_uses(layout):
     for name, values in {
         "table": table,
         "rows": table.T,
-        "valid": np.array([1, 0, 1, 1, 1, 1]),
+        "valid": np.array([4, -1, 0, 2, 1, 3] if "map_order" in layout else [1, 0, 1, 1, 1, 1]),
     }.items():
         aortc.Stream.create(name, values.shape).write(values)
     camera, slopes = aortc.Stream.create("wfs", (14, 18)), aortc.Stream.create("slopes", (1, 10))

@@ -142,6 +142,11 @@ class Loop:
         settings: dict[str, Any] = json.loads(self._command("get", None, "--json"))
         return settings
 
+    def resolved(self) -> dict[str, Any]:
+        """What the daemon made of its masks, maps and ranges, as the request `resolved` gives it."""
+        resolved: dict[str, Any] = json.loads(self._command("resolved"))
+        return resolved
+
     def get_array(self, key: str) -> NDArray[np.float32] | None:
         """The array that the daemon loaded for `key`, of up to 65536 values, or None if none."""
         report = json.loads(self._command("array", key, "values"))

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aortc._generations import repeated
+
 Floats = NDArray[np.floating[Any]]
 Group = dict[str, Any]
 Setting = float | str | list[float] | Group | None
@@ -94,51 +96,27 @@ class Instrument:
         )
 
 
-def expand(value: Setting, count: int, key: str, array_of: ArrayOfKey, unset: float) -> Floats:
-    """A per-mode or per-actuator setting, in float32. It is expanded only with a `count`."""
-    ranges = value["ranges"] if isinstance(value, dict) else []
-    whole = value["all"] if isinstance(value, dict) else value
-    if isinstance(whole, str):
-        whole = None if whole == "none" else array_of(key)
-    values = np.array(unset if whole is None else whole, np.float32).ravel()
+def _values(value: Setting, count: int, key: str, array_of: ArrayOfKey, unset: float) -> Floats:
+    """A per-mode or per-actuator setting, in float32. A number is repeated only with a `count`."""
+    is_plain = value is None or isinstance(value, int | float)
+    given = value if is_plain else None if value == "none" else array_of(key)
+    values = np.array(unset if given is None else given, np.float32).ravel()
     if count and values.size != count:
         values = np.full(count, values[0] if values.size == 1 else np.nan, np.float32)
-    for first, end, number in ranges:
-        values[first : None if end == "end" else end] = number
     return values
 
 
-def _windows(centroid: Group, path: str, array_of: ArrayOfKey) -> Windows | None:
-    if "size" not in centroid:
-        return None
-    size = np.array(centroid["size"], float)
-    if "corners" in centroid:
-        if (table := array_of(f"{path}.corners")) is None:
-            return None
-        corners = table.reshape(-1, 2) if table.shape[-1] == 2 else table.reshape(2, -1).T
-    else:
-        columns, rows = centroid["grid"]
-        y, x = np.divmod(np.arange(columns * rows), columns)
-        corners = np.column_stack([x, y]) * centroid.get("pitch", size)
-    if "valid" in centroid:
-        valid = array_of(f"{path}.valid")
-        if valid is None or valid.size != len(corners):
-            return None
-        corners = corners[valid.ravel() != 0]
-    return Windows(
-        np.floor(corners + centroid["origin"] + 0.5), size, centroid.get("order") == "xyxy"
-    )
-
-
-def _sensor(name: str, groups: Group, prefix: str, array_of: ArrayOfKey) -> Sensor:
-    centroid = groups.get("centroid", {})
-    windows = _windows(centroid, f"{prefix}centroid", array_of)
+def _sensor(name: str, groups: Group, corners: list[list[int]] | None) -> Sensor:
+    centroid, windows = groups.get("centroid", {}), None
+    if corners:
+        size = np.array(centroid["size"], float)
+        windows = Windows(np.array(corners, float), size, centroid.get("order") == "xyxy")
     return Sensor(name, groups["input"]["stream"], centroid.get("output"), windows)
 
 
 def _mirror(name: str, project: Group, path: str, array_of: ArrayOfKey) -> Mirror:
-    low = expand(project.get("min"), 0, f"{path}.min", array_of, -np.inf)
-    high = expand(project.get("max"), 0, f"{path}.max", array_of, np.inf)
+    low = _values(project.get("min"), 0, f"{path}.min", array_of, -np.inf)
+    high = _values(project.get("max"), 0, f"{path}.max", array_of, np.inf)
     return Mirror(name, project["output"], low, high, slow="offload" in project)
 
 
@@ -152,7 +130,7 @@ def _mirrors(settings: Group, modes: int, array_of: ArrayOfKey) -> tuple[Mirror,
     control = settings.get("control", {})
     if mirrors or not control.get("output"):
         return mirrors
-    limit = expand(control.get("limit"), modes, "control.limit", array_of, np.inf)
+    limit = _values(control.get("limit"), modes, "control.limit", array_of, np.inf)
     return (Mirror(control["output"], control["output"], -limit, limit, slow=False),)
 
 
@@ -161,7 +139,7 @@ def _control(control: Group, modes: int, array_of: ArrayOfKey) -> Control | None
         return None
 
     def per_mode(name: str, unset: float) -> Floats:
-        return expand(control.get(name), modes, f"control.{name}", array_of, unset)
+        return _values(control.get(name), modes, f"control.{name}", array_of, unset)
 
     return Control(
         control["loop_gain"],
@@ -175,15 +153,26 @@ def _control(control: Group, modes: int, array_of: ArrayOfKey) -> Control | None
     )
 
 
-def from_settings(settings: Group, modes: int, array_of: ArrayOfKey) -> Instrument:
-    """`array_of` gives the array that a key names, or None if that cannot be had."""
+def from_settings(
+    settings: Group, modes: int, get_array: ArrayOfKey, resolved: Group
+) -> Instrument:
+    """`get_array` gives the array that a key names, or None if that cannot be had.
+
+    Windows, lists and ranges come from `resolved`, as the daemon has worked them out.
+    """
+
+    def array_of(key: str) -> Floats | None:
+        runs = resolved["expanded"].get(key)
+        return get_array(key) if runs is None else repeated(runs)
+
+    corners = {sensor["keys"]: sensor.get("corners") for sensor in resolved["sensors"]}
     sensors = [
-        _sensor(name, groups, f"sensors.{name}.", array_of)
+        _sensor(name, groups, corners.get(f"sensors.{name}."))
         for name, groups in settings.get("sensors", {}).items()
         if groups.get("input", {}).get("stream")
     ]
     if not sensors and settings.get("input", {}).get("stream"):
-        sensors = [_sensor(settings["input"]["stream"], settings, "", array_of)]
+        sensors = [_sensor(settings["input"]["stream"], settings, corners.get(""))]
     control = settings.get("control", {})
     return Instrument(
         tuple(sensors),
@@ -204,4 +193,4 @@ def from_status(status: Group) -> Instrument:
         for part in stage["name"].split("."):
             group = group.setdefault(part, {})
         group["output"] = stage["output"]
-    return from_settings(settings, 0, lambda key: None)
+    return from_settings(settings, 0, lambda key: None, {"sensors": [], "expanded": {}})

@@ -199,7 +199,9 @@ class LoopWatcher:
         try:
             if status["state"] != "stopped":
                 settings = self._loop.settings_dict()
-                self.instrument = instrument.from_settings(settings, status["modes"], self._array)
+                self.instrument = instrument.from_settings(
+                    settings, status["modes"], self._array, self._loop.resolved()
+                )
                 self._settings_of, self.settings_problem = version, ""
         except Error as error:
             self.settings_problem = str(error)
