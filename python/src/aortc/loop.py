@@ -143,7 +143,7 @@ class Loop:
         return settings
 
     def resolved(self) -> dict[str, Any]:
-        """What the daemon made of its masks, maps and ranges, as the request `resolved` gives it."""
+        """What the daemon made of its masks, maps and ranges: the request `resolved`."""
         resolved: dict[str, Any] = json.loads(self._command("resolved"))
         return resolved
 

@@ -336,7 +336,8 @@ static void bad_mirrors_are_refused_with_their_sizes(void **state)
     assert_contains(check(textf("%s b = {modes = \"b.fits\";};", a), 2),
                     "mirrors.b.min and mirrors.b.max are required");
 
-    const char *twin = "{modes = \"a.fits\"; first_mode = 2; min = -1; max = 1; output =";
+    const char *twin = "{modes = \"a.fits\"; layout = \"slice-per-input\";"
+                       "first_mode = 2; min = -1; max = 1; output =";
     assert_contains(check(textf("%s c = %s \"a\";};", a, twin), 2),
                     "stream 'a' is also mirrors.c.output");
     port_create("a", ELEMENT_F32, shape_1d(2));

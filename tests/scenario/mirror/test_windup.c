@@ -163,6 +163,7 @@ static void a_large_mirror_learns_through_the_transpose_or_a_given_inverse(void 
     struct daemon daemon = daemon_start(
         "ao", "input = {stream = \"wfs\"; timeout = 600;}; control = {gain = 0.4; leak = 0;};"
               "project = {modes = \"shapes.fits\"; min = -1; max = 1; devices = [\"cpu\"];"
+              "           layout = \"slice-per-input\";"
               "           output = \"dm\";};");
     await_log(daemon, "make project.inverse");
     struct port output = port_open("dm");
