@@ -49,7 +49,7 @@ struct run {
 
 static struct run run_of(struct walk walk, size_t first, size_t end)
 {
-    struct run run = {NAN, NAN};
+    struct run run = {.least = NAN, .most = NAN};
     for (size_t i = first; i < end; i++) {
         double level = level_at(walk, i);
         if (!isnan(level))
@@ -81,7 +81,7 @@ static size_t weak_run(struct walk walk, double factor)
 
 int units_check(const struct array *levels, enum units_side side, double factor, struct error *err)
 {
-    struct walk walk = {levels};
+    struct walk walk = {.levels = levels};
     for (size_t i = 0; i < levels->count; i++)
         walk.top = fmax(walk.top, isfinite(levels->f64[i]) ? levels->f64[i] : 0);
     for (int end = 0; end < 2; end++) {
