@@ -59,24 +59,43 @@ static struct run run_of(struct walk walk, size_t first, size_t end)
     return run;
 }
 
+static size_t count_weak(struct walk walk, double factor)
+{
+    size_t count = 0;
+    while (count < walk.levels->count && !(level_at(walk, count) * factor >= walk.top))
+        count++;
+    return count;
+}
+
+/* Whether the first elements are many, and neither rise towards the rest nor are even like noise.
+ */
+static bool has_own_pupil(struct walk walk, size_t count)
+{
+    struct run run = run_of(walk, 0, count);
+    double outer = run_of(walk, 0, count / 2).sum, inner = run.sum - outer;
+    return run.responding >= 9 && 5 * count >= walk.levels->count && inner < 2 * outer &&
+           run.most > 3 * run.least;
+}
+
 /*
  * The length of a weak run with which the walk begins, or 0. Actuators outside the pupil are weak
- * too, so the run must show one of two signs. Either it ends in a clean step. Or it is large, and
- * has a pupil of its own: it neither rises towards the strong elements, nor is even like noise.
+ * too, so the run must end in a clean step, or show a pupil of its own. That pupil is also sought
+ * at lower levels, because the strong mirror's unlit corner may lie between the two.
  */
 static size_t weak_run(struct walk walk, double factor)
 {
-    size_t count = walk.levels->count, first = 0, end = count;
-    while (first < count && !(level_at(walk, first) * factor >= walk.top))
-        first++;
-    while (end > first && !(level_at(walk, end - 1) * factor >= walk.top))
-        end--;
+    size_t first = count_weak(walk, factor);
+    size_t last = count_weak((struct walk){walk.levels, !walk.backwards, walk.top}, factor);
     struct run weak = run_of(walk, 0, first);
-    if (weak.responding >= 2 && run_of(walk, first, end).least > factor * weak.most)
+    if (weak.responding >= 2 &&
+        run_of(walk, first, walk.levels->count - last).least > factor * weak.most)
         return first;
-    double outer = run_of(walk, 0, first / 2).sum, inner = weak.sum - outer;
-    bool large = weak.responding >= 9 && 5 * first >= count;
-    return large && inner < 2 * outer && weak.most > 3 * weak.least ? first : 0;
+    for (int depth = 0; ldexp(factor, depth) * NEGLIGIBLE < 1; depth++) {
+        size_t count = count_weak(walk, ldexp(factor, depth));
+        if (has_own_pupil(walk, count))
+            return count;
+    }
+    return 0;
 }
 
 int units_check(const struct array *levels, enum units_side side, double factor, struct error *err)
