@@ -12,6 +12,7 @@
 #include "lib/mirror/channels.h"
 #include "lib/mirror/map.h"
 #include "lib/mirror/offload.h"
+#include "lib/part/masks.h"
 #include "lib/part/matrix_vet.h"
 #include "lib/util/log.h"
 
@@ -508,6 +509,8 @@ static int vet_places(const struct named_array *places, struct error *err)
 
 static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
 {
+    if (matrix_vet(part, setup, "modes", err) < 0)
+        return -1;
     const struct project_settings *settings = setup->settings;
     if (part_array(setup, "actuators")->held)
         return vet_places(part_array(setup, "actuators"), err);
@@ -595,11 +598,6 @@ static void restore(struct part *part, const float *state)
     plan_next_frame(mirror);
 }
 
-static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
-{
-    return matrix_vet(part, setup, "modes", err);
-}
-
 const struct part_type mirror_type = {
     .group = {MIRROR_GROUP, sizeof(struct project_settings), mirror_options, SCOPE_MIRROR,
               .check = mirror_settings_check,
@@ -610,7 +608,6 @@ const struct part_type mirror_type = {
     .create = create,
     .destroy = destroy,
     .guess_input = mirror_map_guess_input,
-    .vet = vet,
     .describe = describe,
     .vet = vet,
     .warn = warn,

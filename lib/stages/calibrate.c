@@ -282,12 +282,6 @@ static bool guess_input(const struct part_setup *setup, size_t outputs, struct s
     return false;
 }
 
-static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
-{
-    (void)part;
-    return part_vet_mask(setup, "mask", err);
-}
-
 static void describe(const struct part *part, char *text, size_t size)
 {
     snprintf(text, size, "passes on %zu of %zu pixels", part->form.count, part->form.most);
@@ -295,6 +289,8 @@ static void describe(const struct part *part, char *text, size_t size)
 
 static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
 {
+    if (part_vet_mask(setup, "mask", err) < 0)
+        return -1;
     const struct calibrate *previous = (const struct calibrate *)setup->previous;
     return reference_vet(((const struct calibrate *)part)->calibration,
                          previous ? previous->calibration : NULL, setup, err);
