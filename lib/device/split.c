@@ -47,6 +47,7 @@ struct split {
     size_t rows, max_columns;
     struct side sides[2];
     _Atomic enum route route;
+    atomic_bool lead_computes;
 
     /* The lead's. */
     struct bands *bands; /* those of the frame under way, or NULL */
@@ -213,6 +214,8 @@ int split_group_switch(struct split_group *group, const struct split_plan *plans
             atomic_store(&group->splits[s].route, bands_route(bands[s]));
         group->splits[s].rows = plans[s].rows;
         group->splits[s].max_columns = plans[s].max_columns;
+        const struct device_id *first = &plans[s].bands[0].device;
+        atomic_store(&group->splits[s].lead_computes, first->kind == DEVICE_CPU && !first->host[0]);
         show(&group->splits[s], &plans[s], bands[s]);
     }
     return 0;
@@ -351,6 +354,11 @@ float *split_begin(struct split *split)
 enum route split_route(const struct split *split)
 {
     return atomic_load_explicit(&split->route, memory_order_relaxed);
+}
+
+bool split_lead_computes(const struct split *split)
+{
+    return atomic_load_explicit(&split->lead_computes, memory_order_relaxed);
 }
 
 void split_announce(struct split *split, size_t first, size_t end)

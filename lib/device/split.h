@@ -46,6 +46,8 @@ void split_use(struct split *split, struct split_matrix *matrix);
 float *split_begin(struct split *split);
 /* How x is best stored. */
 enum route split_route(const struct split *split);
+/* Whether the first band is on this host's CPU, so that split_announce takes the lead's time. */
+bool split_lead_computes(const struct split *split);
 /*
  * Says that columns [first, end) of x are final, so that work on them can start. Ranges may come in
  * any order, and the bits of y do not depend on them. A whole frame needs no call. If the first

@@ -61,6 +61,7 @@ struct frame_sets {
     size_t count;
     size_t lacking;   /* frames that are waited for, and 1 while the set is on trial */
     size_t next_poll; /* the sensor */
+    size_t put_off;   /* one more than a sensor whose multiply waits for the other cameras, or 0 */
     int64_t begun_ns, multiplying_ns, seen_ns, whole_ns;
     /* The cameras' first frames disagree, but form a set if no other comes by then. Or 0. */
     int64_t trial_end_ns;
@@ -351,6 +352,14 @@ static void place_pixels(struct frame_sets *sets, size_t sensor, enum intake_res
         settle_moment(sets, sensor);
 }
 
+static void multiply_ready(struct frame_sets *sets, size_t sensor)
+{
+    sets->put_off = 0;
+    pipeline_advance(sets->pipeline, sensor, !sets->trial_end_ns);
+    if (!sets->multiplying_ns)
+        sets->multiplying_ns = sets->cameras[sensor].frame.seen_ns;
+}
+
 static void go_on_with(struct frame_sets *sets, size_t sensor, enum intake_result result)
 {
     struct camera *camera = &sets->cameras[sensor];
@@ -360,9 +369,18 @@ static void go_on_with(struct frame_sets *sets, size_t sensor, enum intake_resul
     count_lacking(sets);
     if (camera->busy || sets->lacking == 0 || camera->place == PLACE_EMPTY)
         return;
-    pipeline_advance(sets->pipeline, sensor, !sets->trial_end_ns);
-    if (!sets->multiplying_ns)
-        sets->multiplying_ns = camera->frame.seen_ns;
+    /*
+     * The lead cannot read while it multiplies, so other cameras' pixels that are there go first.
+     * A set that comes all at once is then multiplied in one piece, which the cache serves better.
+     */
+    const struct multiply *multiply = sets->generation->first_multiply;
+    bool later = sets->count > 1 && multiply && split_lead_computes(multiply->split);
+    if (!later) {
+        multiply_ready(sets, sensor);
+        return;
+    }
+    pipeline_advance(sets->pipeline, sensor, false);
+    sets->put_off = sensor + 1;
 }
 
 static void poll_card(struct frame_sets *sets, size_t sensor)
@@ -440,7 +458,7 @@ static void watch_kept(struct camera *camera, int64_t now_ns)
         hear(camera, now_ns, count);
 }
 
-/* Looks once at each sensor. True if any had news. */
+/* Looks once at each sensor. True if any had news, or if the lead has multiplied since. */
 static bool poll_all(struct frame_sets *sets, struct sampled_streams *sampled, int64_t now_ns)
 {
     bool news = false;
@@ -468,7 +486,12 @@ static bool poll_all(struct frame_sets *sets, struct sampled_streams *sampled, i
             receive(sets, sensor, result, &frame, sampled);
         news |= result == READER_FRAME;
     }
-    return news;
+    if (sets->lacking == 0)
+        sets->put_off = 0;
+    if (news || !sets->put_off)
+        return news;
+    multiply_ready(sets, sets->put_off - 1);
+    return true;
 }
 
 /*

@@ -495,6 +495,29 @@ static void a_dropped_set_is_missed_only_if_it_had_begun(void **state)
     rig_close();
 }
 
+static void the_lead_multiplies_only_when_no_camera_has_pixels_waiting(void **state)
+{
+    (void)state;
+    static struct sampled_streams none;
+    rig_open_alike(STAMPS_OF_TRIGGER, 3, "sync = \"count\";");
+    const struct multiply *multiply = pipeline_generation(rig.pipeline)->first_multiply;
+    send_to_all(1);
+    for (size_t i = 0; i < 3; i++)
+        send(i, 2);
+    assert_true(frame_sets_gather(rig.sets, &none, made_up_ns + 1));
+    assert_false(multiply->pending);
+    compute_set();
+    send(0, 3);
+    send(2, 3);
+    assert_false(frame_sets_gather(rig.sets, &none, made_up_ns + 1));
+    assert_true(multiply->pending);
+    send(1, 3);
+    run_for(1);
+    assert_int_equal(rig.formed, 3);
+    assert_memory_equal(rig.moments[2], ((float[]){3, 3, 3}), 3 * sizeof(float));
+    rig_close();
+}
+
 int main(void)
 {
 #define sets_test(test) cmocka_unit_test_setup_teardown(test, scratch_setup, leave_made_up_time)
@@ -510,6 +533,7 @@ int main(void)
         sets_test(the_silent_camera_is_named_at_its_timeout),
         sets_test(cameras_that_run_out_of_step_time_out_with_no_culprit),
         sets_test(a_dropped_set_is_missed_only_if_it_had_begun),
+        sets_test(the_lead_multiplies_only_when_no_camera_has_pixels_waiting),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
