@@ -19,7 +19,7 @@ struct group_scratch group_scratch_of(const struct window_form *form)
 
 size_t window_scratch(const struct window_form *form, size_t lanes)
 {
-    if (windows_are_gathered(form))
+    if (form->gathered)
         return group_scratch_of(form).size * lanes;
     return 3 * (padded_stride(form->stride) + GROUP);
 }

@@ -17,12 +17,13 @@ struct window_form {
     size_t brightest; /* less than a window's pixels; 0 for all */
     bool correlates;
     struct search search;
+    bool gathered; /* its batches are groups, and not strips */
 };
 
 /*
  * A strip is a row of windows as it lies on the image, so sums down its columns need no copying.
- * Ranking and correlating need a lane for each window, so for those a batch is a group of up to
- * `lanes` windows from anywhere, which the kernel gathers.
+ * Ranking and correlating need a lane for each window. For those, and for windows that form no long
+ * rows, a batch is a group of up to `lanes` windows from anywhere, which the kernel gathers.
  */
 struct window_batch {
     size_t count;
@@ -61,11 +62,6 @@ struct window_kernels {
     bool (*find_slopes)(const struct window_results *results, const float *x_reference,
                         const float *y_reference, size_t count);
 };
-
-static inline bool windows_are_gathered(const struct window_form *form)
-{
-    return form->brightest || form->correlates;
-}
 
 /* A group's scratch, in vectors from its start. The gathered windows have columns to spare. */
 struct group_scratch {

@@ -40,7 +40,7 @@ struct spots {
     size_t count;
     size_t x_step, y_distance; /* among the slopes */
 
-    struct member *members;        /* by slice, and then in the setup's order */
+    struct member *members;        /* by slice, and then by place on the image */
     struct sensor_window *windows; /* the same, for a card */
     struct batch *batches;
     size_t batch_count;
@@ -106,7 +106,11 @@ static bool allocate(struct spots *spots, size_t slices)
 static int compare_members(const void *first, const void *second)
 {
     const struct member *a = first, *b = second;
-    return a->slice != b->slice ? a->slice - b->slice : (a->spot > b->spot) - (a->spot < b->spot);
+    if (a->slice != b->slice)
+        return a->slice - b->slice;
+    if (a->corner != b->corner)
+        return a->corner < b->corner ? -1 : 1;
+    return (a->spot > b->spot) - (a->spot < b->spot);
 }
 
 static void list_members(struct spots *spots, const struct spot *items)
@@ -127,17 +131,31 @@ static void list_members(struct spots *spots, const struct spot *items)
 }
 
 /* In a strip each column belongs to one window at most, since it has one threshold. */
-static bool continues_batch(const struct spots *spots, const struct batch *batch)
+static bool continues_strip(const struct spots *spots, const struct member *next)
 {
-    const struct member *next = spots->members + batch->first + batch->windows.count;
     const struct member *last = next - 1;
-    if (next == spots->members + spots->count || next->slice != last->slice)
-        return false;
-    if (windows_are_gathered(&spots->form))
-        return batch->windows.count < spots->kernels->lanes;
     size_t end = last->corner + spots->form.width;
     return next->corner / spots->form.stride == last->corner / spots->form.stride &&
            next->corner >= end && next->corner < end + GROUP;
+}
+
+/* Small windows that overlap, or are placed one by one, would leave most lanes of a strip idle. */
+static bool is_better_gathered(const struct spots *spots)
+{
+    size_t strips = 1;
+    for (size_t i = 1; i < spots->count; i++)
+        strips += !continues_strip(spots, &spots->members[i]);
+    return spots->form.width <= GROUP &&
+           strips > 3 * divide_up(spots->count, spots->kernels->lanes);
+}
+
+static bool continues_batch(const struct spots *spots, const struct batch *batch)
+{
+    const struct member *next = spots->members + batch->first + batch->windows.count;
+    if (next == spots->members + spots->count || next->slice != next[-1].slice)
+        return false;
+    return spots->form.gathered ? batch->windows.count < spots->kernels->lanes
+                                : continues_strip(spots, next);
 }
 
 /* A lane that has no window of its own repeats the last window. */
@@ -150,7 +168,7 @@ static const struct member *member_in(const struct spots *spots, const struct ba
 static bool place_windows(const struct spots *spots, struct batch *batch, const struct spot *items)
 {
     struct window_batch *windows = &batch->windows;
-    bool gathered = windows_are_gathered(&spots->form);
+    bool gathered = spots->form.gathered;
     size_t lane_count = round_up(windows->count, spots->kernels->lanes);
     if (!gathered) {
         windows->origin = member_in(spots, batch, 0)->corner;
@@ -201,7 +219,7 @@ static bool lay_out_weights(const struct spots *spots, struct batch *batch,
 {
     const struct window_form *form = &spots->form;
     size_t lane_count = spots->kernels->lanes, stride = padded_stride(batch->windows.columns);
-    bool gathered = windows_are_gathered(form);
+    bool gathered = form->gathered;
     batch->windows.pattern_stride = stride;
     batch->patterns = padded_alloc(form->height * (gathered ? form->width * lane_count : stride));
     for (size_t i = 0; batch->patterns && i < batch->windows.count; i++) {
@@ -250,7 +268,7 @@ static bool same_patterns(const struct spots *spots, const struct batch *batch,
     for (size_t i = 0; i < batch->windows.count; i++)
         if (items[member_in(spots, batch, i)->spot].pattern !=
                 items[member_in(spots, largest, i)->spot].pattern ||
-            (!windows_are_gathered(&spots->form) && batch->corners[i] != largest->corners[i]))
+            (!spots->form.gathered && batch->corners[i] != largest->corners[i]))
             return false;
     return true;
 }
@@ -303,6 +321,8 @@ static bool set_up(struct spots *spots, const struct spots_setup *setup)
     if (!allocate(spots, setup->slices))
         return false;
     list_members(spots, setup->items);
+    spots->form.gathered =
+        spots->form.brightest || spots->form.correlates || is_better_gathered(spots);
     return form_batches(spots, setup) &&
            (setup->method == METHOD_GRAVITY || lay_out_patterns(spots, setup->items)) &&
            set_up_desks(spots, setup->slices);
@@ -317,7 +337,7 @@ struct spots *spots_create(const struct spots_setup *setup, struct error *err)
             .kernels = window_kernels_for(cpu_isa_best()),
             .form = {setup->width, setup->height, setup->frame_width, brightest,
                      setup->method == METHOD_CORRELATION,
-                     search_of(setup->width, setup->height, setup->max_shift)},
+                     .search = search_of(setup->width, setup->height, setup->max_shift)},
             .count = setup->count,
             .x_step = setup->order == ORDER_XYXY ? 2 : 1,
             .y_distance = setup->order == ORDER_XYXY ? 1 : setup->count,
@@ -341,7 +361,7 @@ void spots_set_reference(struct spots *spots, const float *reference)
 double spots_work_us(const struct spots *spots)
 {
     const struct window_form *form = &spots->form;
-    double pixel_ns = windows_are_gathered(form) ? 0.3 : 0.15, window_ns = 4;
+    double pixel_ns = form->gathered ? 0.3 : 0.15, window_ns = 4;
     if (form->brightest)
         pixel_ns += 0.2 + 0.015 * (double)form->brightest;
     if (form->correlates) {
@@ -387,8 +407,8 @@ static void measure_share(void *argument, struct share share)
     const struct batch *batch = work.first, *end = work.end;
     size_t base = batch->first, members = end[-1].first + end[-1].windows.count - base;
     size_t first = base + share_first(share, members), beyond = base + share_end(share, members);
-    window_kernel *kernel = windows_are_gathered(&spots->form) ? spots->kernels->measure_group
-                                                               : spots->kernels->measure_strip;
+    window_kernel *kernel =
+        spots->form.gathered ? spots->kernels->measure_group : spots->kernels->measure_strip;
     struct desk *desk = &spots->desks[share.index];
     if (desk->frame != work.frame)
         *desk = (struct desk){desk->scratch, desk->results, .frame = work.frame};
