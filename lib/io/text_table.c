@@ -181,7 +181,8 @@ static struct quote quote(size_t line, struct span span)
 static bool is_row(struct span line)
 {
     line = trimmed(line, " \t,;\"'([+-.");
-    if (begins_with(line, "\xe2\x88\x92")) /* the typographic minus */
+    /* The typographic minus, and the full-width digits. */
+    if (begins_with(line, "\xe2\x88\x92") || begins_with(line, "\xef\xbc"))
         return true;
     return length_of(line) && (isdigit((unsigned char)*line.at) || begins_with_missing_value(line));
 }
@@ -189,6 +190,13 @@ static bool is_row(struct span line)
 static bool begins_with_empty_cell(struct span line)
 {
     return is_among(*trimmed(line, "\"").at, ",;");
+}
+
+static bool numbers_columns(struct span line)
+{
+    line = trimmed(line, ",;\"");
+    return begins_with(line, "0") &&
+           (length_of(line) == 1 || begins_with(line, "0,1") || begins_with(line, "0;1"));
 }
 
 static int find_rows(struct reading *reading, struct span text, struct error *err)
@@ -204,8 +212,8 @@ static int find_rows(struct reading *reading, struct span text, struct error *er
         }
         /* pandas numbers the columns, above an index that has no name. */
         struct cursor second = cursor;
-        bool numbered = begins_with_empty_cell(cursor.line) && next_line(&second) &&
-                        !begins_with_empty_cell(second.line);
+        bool numbered = begins_with_empty_cell(cursor.line) && numbers_columns(cursor.line) &&
+                        next_line(&second) && !begins_with_empty_cell(second.line);
         if (numbered)
             reading->title = cursor;
         reading->first = numbered ? second : cursor;
@@ -222,14 +230,30 @@ static bool has_header(const struct reading *reading)
                                         reading->indent + reading->columns;
 }
 
-/* A line such as "tip,0.3" is a row with a label, which must not be passed over as a title. */
+/* Such as "tip,0.3" above two columns, or "about 0.3" above one. */
+static bool title_may_be_row(const struct reading *reading)
+{
+    struct span line = reading->title.line, cell = {0};
+    double value;
+    if (reading->columns > 1)
+        return has_header(reading) && length_of(next_cell(&line, reading->separator)) &&
+               read_number(reading, next_cell(&line, reading->separator), &value);
+    while (line.at)
+        cell = next_cell(&line, ' ');
+    return read_number(reading, cell, &value) && holds(cell, '.');
+}
+
+/* Neither a row nor a column may be lost with the title. */
 static int check_title(const struct reading *reading, struct error *err)
 {
-    struct span line = reading->title.line;
-    double value;
-    if (reading->columns < 2 || !has_header(reading) ||
-        !length_of(next_cell(&line, reading->separator)) ||
-        !read_number(reading, next_cell(&line, reading->separator), &value))
+    if (!reading->title.number)
+        return 0;
+    size_t names = count_cells(reading->title.line, reading->separator);
+    if (names > reading->indent + reading->columns && reading->separator != ' ' &&
+        reading->first.line.end[-1] == reading->separator)
+        return fail_input(err, "%s names %zu columns, but the last is empty; fill or remove it",
+                          quote(reading->title.number, reading->title.line).text, names);
+    if (!title_may_be_row(reading))
         return 0;
     return fail_input(err, "%s may be a header or a row; put # before it, or give numbers alone",
                       quote(reading->title.number, reading->title.line).text);
@@ -442,10 +466,31 @@ static int judge_first_column(const struct reading *reading, bool complete, size
     return 0;
 }
 
+static void swap_columns(struct reading *reading)
+{
+    for (double *row = reading->values; row < reading->values + reading->count; row += 2) {
+        double first = row[0];
+        row[0] = row[1];
+        row[1] = first;
+    }
+}
+
+/* Under a header, the index may also be the second of two columns. */
+static void put_index_first(struct reading *reading)
+{
+    size_t rows = reading->rows;
+    if (reading->columns == 2 && rows > 2 && has_header(reading) &&
+        count_steps(reading->values + 1, rows, 2) + 1 == rows &&
+        (reading->values[1] == 0 || reading->values[1] == 1) &&
+        !are_whole(reading->values, rows, 2))
+        swap_columns(reading);
+}
+
 static int remove_index(struct reading *reading, struct error *err)
 {
     if (reading->columns < 2)
         return 0;
+    put_index_first(reading);
     double *sorted = calloc(reading->count, sizeof *sorted);
     bool *filled = calloc(reading->rows, sizeof *filled);
     size_t missing = 0;

@@ -38,6 +38,7 @@ static void a_column_is_the_same_however_it_is_saved(void **state)
         "0.0e+00 5.0e-01\n1.0e+00 2.5e-01\n2.0e+00 -1.0e+00\n",
         "sep=;\nGains of the night;;\n;;\nmode;gain;\n0;0,5;\n1;0,25;\n2;-1;\n;;\n",
         "\"mode\",\"gain\"\n\"0\",\"0,5\"\n\"1\",\"0,25\"\n\"2\",\"-1\"\n",
+        "gain,mode\n0.5,0\n0.25,1\n-1,2\n",
         ",0\n0,0.5\n1,0.25\n2,-1\n",
         ",mode,gain\n,0,0.5\n,1,0.25\n,2,-1\n",
     };
@@ -70,6 +71,9 @@ static void what_has_two_readings_or_none_is_refused(void **state)
         {"0,1,2\n0.5,0.5,0.5\n", "may number the columns"},
         {"tip,0.3\n1,0.3\n2,0.3\n", "line 1: 'tip,0.3' may be a header or a row"},
         {"0.3\r\n#N/A\r\n0.3\r\n", "line 2: '#N/A' is not a number"},
+        {"gain\nabout 0.3\n0.2\n", "line 2: 'about 0.3' may be a header or a row"},
+        {"mode,gain\n0,\n1,\n", "names 2 columns, but the last is empty"},
+        {",0.9,1.1\n1,2.5,3\n", "line 2 has"},
         {"NA\n0.3\n", "line 1: 'NA' is not a number"},
         {"30%\n20%\n", "line 1: '30%' is not a number"},
         {"0x10\n", "is not a number"},
