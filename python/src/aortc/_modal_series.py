@@ -51,8 +51,15 @@ def _vector(telemetry: Telemetry, name: str) -> NDArray[Any]:
     return telemetry.get(name, np.full((rows, 1), np.nan, np.float32)).reshape(rows, -1)
 
 
+def _is_always(setting: NDArray[Any], value: float) -> bool:
+    """The rows of a setting that never changed share their memory, so one row tells."""
+    return bool(((setting if setting.strides[0] else setting[:1]) == value).all())
+
+
 def _corrected(values: NDArray[Any], zero: NDArray[Any], gain: NDArray[Any]) -> NDArray[Any]:
     """(values − zero)/gain, in the values' own precision."""
+    if _is_always(zero, 0) and _is_always(gain, 1):
+        return values
     values, zero, gain = np.broadcast_arrays(values, zero, gain)
     result = np.empty(values.shape, np.result_type(values, np.float32))
 

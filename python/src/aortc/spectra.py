@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from aortc._blocks import map_blocks
@@ -16,7 +17,8 @@ Floats = NDArray[np.float64]
 
 FEWEST_FRAMES = 32
 _LONGEST_SEGMENT = 2048
-_MODES_AT_ONCE = 32
+# A thread takes Python's lock for each call of numpy, so a call must have much to do.
+_MODES_AT_ONCE, _SEGMENTS_AT_ONCE = 16, 16
 
 
 @dataclass(frozen=True)
@@ -53,22 +55,29 @@ def frame_rate(telemetry: Telemetry) -> float:
 
 
 def periodograms(segments: NDArray[np.floating[Any]], rate: float) -> Floats:
-    """The density of each row, less its mean and through a Hann window."""
-    window = np.hanning(segments.shape[1] + 1)[:-1]
-    tapered = segments - segments.mean(axis=1, keepdims=True)
+    """The density of each segment along the last axis, less its mean and through a Hann window."""
+    window = np.hanning(segments.shape[-1] + 1)[:-1]
+    tapered = segments - segments.mean(axis=-1, dtype=float, keepdims=True)
     tapered *= window * np.sqrt(2 / (rate * np.sum(window**2)))
     # The bin at 0 Hz has lost the mean, and the bin at the Nyquist frequency is half as wide.
-    waves = np.fft.rfft(tapered)[:, 1:-1]
-    return np.asarray(waves.real**2 + waves.imag**2)
+    waves = np.fft.rfft(tapered).view(tapered.dtype)[..., 2:-2]
+    waves *= waves
+    return np.asarray(waves[..., ::2] + waves[..., 1::2])
 
 
 def _welch(modes: Floats, segment: int, rate: float) -> Floats:
     """As scipy.signal.welch by default, whose import alone takes longer than all of this."""
-    starts = range(0, len(modes) - segment + 1, segment // 2)
+    step = segment // 2
+    count = len(modes) // step - 1
 
     def power_of(block: slice) -> Floats:
-        parts = (np.array(modes[at : at + segment, block].T, float, order="C") for at in starts)
-        return np.asarray(sum(periodograms(part, rate) for part in parts) / len(starts))
+        total = np.zeros((block.stop - block.start, step - 1))
+        for first in range(0, count, _SEGMENTS_AT_ONCE):
+            end = min(first + _SEGMENTS_AT_ONCE, count) + 1
+            series = modes[first * step : end * step, block].copy().T.copy()
+            segments = sliding_window_view(series, segment, axis=1)[:, ::step]
+            total += periodograms(segments, rate).sum(axis=1)
+        return total / count
 
     return np.asarray(np.vstack(map_blocks(power_of, modes.shape[1], _MODES_AT_ONCE)).T)
 
