@@ -20,6 +20,7 @@ struct centroid {
     size_t count;   /* of valid subapertures */
     size_t *places; /* of each among all the windows */
     bool order_in_doubt;
+    size_t uniform;          /* one more than a window whose template has nothing to match, or 0 */
     float *flux_image;       /* a value for each window, or NULL without flux_output */
     struct slicing *slicing; /* of the slopes, or NULL */
 
@@ -167,6 +168,14 @@ static int check_pattern(const struct centroid *self, const float *pattern, size
                             key, window);
 }
 
+static bool is_uniform(const float *pattern, size_t size)
+{
+    for (size_t i = 1; i < size; i++)
+        if (pattern[i] != pattern[0])
+            return false;
+    return true;
+}
+
 static int take_patterns(struct centroid *self, const struct part_setup *setup, size_t windows,
                          struct spot *items, struct error *err)
 {
@@ -190,6 +199,8 @@ static int take_patterns(struct centroid *self, const struct part_setup *setup, 
         items[i].pattern = array->f32 + image * size;
         if (check_pattern(self, items[i].pattern, size, named->key, self->places[i], err) < 0)
             return -1;
+        if (self->settings->method == METHOD_CORRELATION && is_uniform(items[i].pattern, size))
+            self->uniform = self->uniform ? self->uniform : self->places[i] + 1;
     }
     return 0;
 }
@@ -333,9 +344,16 @@ static bool guess_input(const struct part_setup *setup, size_t outputs, struct s
 
 static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
 {
-    return ((const struct centroid *)part)->order_in_doubt
-               ? part_refuse_order(setup->name, "valid", err)
-               : part_vet_mask(setup, "valid", err);
+    const struct centroid *self = (const struct centroid *)part;
+    if (self->uniform)
+        return fail_input(
+            err,
+            "%s.template: all pixels of subaperture %zu are equal, so there is "
+            "nothing to match; give it an image of a spot or a scene, or leave it out "
+            "of `valid`",
+            setup->name, self->uniform - 1);
+    return self->order_in_doubt ? part_refuse_order(setup->name, "valid", err)
+                                : part_vet_mask(setup, "valid", err);
 }
 
 static void describe(const struct part *part, char *text, size_t size)

@@ -437,6 +437,14 @@ static void a_uniform_window_has_no_shift(void **state)
     run(&(struct problem){"grid = [1, 2]; size = 7;" CORRELATION, shape_2d(7, 14), .image = image},
         slopes);
     assert_true(slopes[1] == 0 && slopes[3] == 0);
+    /* A recording with such a template replays, but a live loop refuses it. */
+    struct error err;
+    struct generation *generation = bare_generation(
+        "centroid = {grid = [1, 2]; size = 7;" CORRELATION "};", shape_2d(7, 14), NULL, &err);
+    assert_ok(generation, err);
+    assert_int_equal(generation_vet(generation, NULL, &err), -1);
+    assert_contains(err.text, "centroid.template: all pixels of subaperture 1 are equal");
+    generation_free(generation);
 }
 
 static void windows_may_overlap_and_come_in_any_order(void **state)
