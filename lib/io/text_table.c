@@ -54,7 +54,7 @@ static bool is_among(char c, const char *set)
 
 static bool holds(struct span span, char c)
 {
-    return memchr(span.at, c, length_of(span));
+    return span.at && memchr(span.at, c, length_of(span));
 }
 
 static struct span trimmed(struct span span, const char *set)
@@ -166,7 +166,7 @@ struct quote {
 static struct quote quote(size_t line, struct span span)
 {
     char shown[SHOWN_MAX + 1] = "";
-    for (size_t i = 0; i < min_size(length_of(span), SHOWN_MAX); i++)
+    for (size_t i = 0; span.at && i < min_size(length_of(span), SHOWN_MAX); i++)
         shown[i] = (char)(span.at[i] == '\t'                       ? ' '
                           : span.at[i] >= ' ' && span.at[i] <= '~' ? span.at[i]
                                                                    : '?');
@@ -233,7 +233,7 @@ static bool has_header(const struct reading *reading)
 /* Such as "tip,0.3" above two columns, or "about 0.3" above one. */
 static bool title_may_be_row(const struct reading *reading)
 {
-    struct span line = reading->title.line, cell = {0};
+    struct span line = reading->title.line, cell = line;
     double value;
     if (reading->columns > 1)
         return has_header(reading) && length_of(next_cell(&line, reading->separator)) &&
@@ -290,13 +290,12 @@ static void note_signs(const struct reading *reading, struct span line, struct s
 static int find_separator(struct reading *reading, struct error *err)
 {
     struct signs signs = {.only_one_cell = true};
-    struct cursor cursor = reading->first, with_comma = {0};
+    struct cursor cursor = reading->first, with_comma = cursor;
     bool all_have_comma = true;
     do {
         note_signs(reading, cursor.line, &signs);
-        bool comma = holds(trimmed(cursor.line, ","), ',');
-        all_have_comma &= comma;
-        with_comma = comma && !with_comma.number ? cursor : with_comma;
+        all_have_comma &= holds(trimmed(cursor.line, ","), ',');
+        with_comma = holds(trimmed(with_comma.line, ","), ',') ? with_comma : cursor;
     } while (next_line(&cursor));
     bool spaces = signs.gap && !signs.spaced_comma;
     reading->separator = (char)(signs.semicolon ? ';' : spaces ? ' ' : ',');

@@ -119,8 +119,7 @@ int steer_request_parse(char *line, size_t length, struct steer_request *request
     if (verb == COUNT_OF(verbs))
         return fail_input(err,
                           "'%.40s' is not open, close, zero, set, load, get, reload, resolved or "
-                          "array; fields are "
-                          "separated by tabs",
+                          "array; fields are separated by tabs",
                           name);
     char *operands[OPERANDS_MAX] = {0};
     size_t count = 0;
