@@ -152,7 +152,13 @@ static bool choose_for(struct chooser *chooser, struct split_plan *plan)
         /* int16 would put a resident kernel where it was not asked for and is not welcome. */
         if (cards.count == 0 && (wants_card || plan->precision == PRECISION_FLOAT32))
             cards = best_on_accelerators(chooser, plan, threads, true);
-        if (cards.count > 0 && (wants_card || is_better(&cards, &best)))
+        /*
+         * The estimate overrates what a small multiply takes from the others on its card. Measured,
+         * a dozen threads add 20 to 30 µs for a predictor where they are estimated to beat the
+         * card.
+         */
+        bool spares_threads = plan->request->optional && best.count > 1;
+        if (cards.count > 0 && (wants_card || spares_threads || is_better(&cards, &best)))
             best = cards;
     }
     if (present.count > 0)

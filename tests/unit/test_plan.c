@@ -98,6 +98,25 @@ static void a_multiply_between_frames_takes_little_of_a_card(void **state)
         plans[0].bands->multiprocessors + newest->multiprocessors + older->multiprocessors, 100);
 }
 
+static void the_newest_lag_joins_the_card_however_many_cores_are_free(void **state)
+{
+    (void)state;
+    host->count = 1;
+    host->cards[0].card.multiprocessors = 132;
+    host->cards[0].card.bytes_per_second = 4.5e12;
+    struct split_request requests[] = {
+        {.stage = "reconstruct", .rows = 1200, .columns = 14400},
+        {"newest", 1200, 1200, .optional = true},
+        {"older", 1200, 10800, .optional = true, .between_frames = true},
+        {.stage = "project", .rows = 2500, .columns = 1200},
+    };
+    struct device_pool *pool = device_pool_plan(requests, 4, 32, &err);
+    assert_ok(pool, err);
+    for (size_t s = 0; s < 4; s++)
+        assert_int_equal(device_pool_plan_of(pool, s)->bands->device.kind, DEVICE_CUDA);
+    device_pool_close(pool);
+}
+
 static void a_predictor_is_not_put_on_cublas_unasked(void **state)
 {
     (void)state;
@@ -392,6 +411,8 @@ int main(void)
         cmocka_unit_test(every_row_has_one_device),
         cmocka_unit_test(devices_are_chosen_by_size),
         cmocka_unit_test_teardown(a_multiply_between_frames_takes_little_of_a_card, restore_host),
+        cmocka_unit_test_teardown(the_newest_lag_joins_the_card_however_many_cores_are_free,
+                                  restore_host),
         cmocka_unit_test_teardown(a_predictor_is_not_put_on_cublas_unasked, restore_host),
         cmocka_unit_test(resident_is_chosen_only_where_it_is_safe),
         cmocka_unit_test(stages_on_one_card_share_it),
