@@ -167,11 +167,13 @@ static void fill_sensor(struct monitor *monitor, size_t index, const struct loop
     sensor->overrun = counts->losses.overrun;
     sensor->abandoned = counts->losses.abandoned;
     sensor->misnumbered = counts->losses.misnumbered;
-    sensor->flux = report->readings.parts[monitor->sensor_parts[index]].flux;
+    sensor->flux = NAN;
     sensor->empty_subapertures = 0;
     sensor->time_us = 0;
     for (size_t part = monitor->sensor_parts[index]; part < monitor->sensor_parts[index + 1];
          part++) {
+        if (isnan(sensor->flux))
+            sensor->flux = report->readings.parts[part].flux;
         sensor->empty_subapertures += report->readings.parts[part].empty_subapertures;
         sensor->time_us += report->readings.time_us[part];
     }
@@ -182,6 +184,7 @@ static void fill_units(struct monitor *monitor, const struct loop_report *report
     struct status *status = &monitor->status;
     for (size_t i = 0; i < status->sensor_count; i++)
         fill_sensor(monitor, i, report);
+    status->flux = status->sensors[0].flux;
     for (size_t i = 0; i < status->mirror_count; i++) {
         status->mirrors[i].clipped = report->readings.parts[monitor->mirror_parts[i]].clipped;
         status->mirrors[i].time_us = report->readings.time_us[monitor->mirror_parts[i]];
@@ -202,7 +205,6 @@ static void fill_counts(struct monitor *monitor, const struct loop_report *repor
     status->held = report->held;
     status->locked = report->readings.locked;
     write_trouble(status->trouble, sizeof status->trouble, report->readings.trouble);
-    status->flux = report->readings.parts[0].flux;
     status->saturated_frames = report->readings.limited_frames;
     status->saturated_modes = status->saturations = status->clipped = status->empty_subapertures =
         0;

@@ -17,7 +17,7 @@ struct loop_policy {
     double saturation_fraction;
     long saturation_frames, max_rejected, blend_frames;
     enum on_fault on_fault;
-    bool runaway_guard;
+    bool runaway_guard, counts_offload;
 };
 
 extern const char *const on_fault_words[];
@@ -42,13 +42,18 @@ extern const char *const on_fault_words[];
              "auto ramps after a runaway or saturation, and otherwise stays"}, \
     {POLICY_KEY(runaway_guard), OPTION_BOOL, LIVE, .fallback = 1, \
      .help = "Opens a loop that runs away or whose camera freezes, and holds the command through " \
-             "a wild frame. Switch it off only for experiments"}
+             "a wild frame. Switch it off only for experiments"}, \
+    {POLICY_KEY(counts_offload), OPTION_BOOL, LIVE, .fallback = 1, \
+     .help = "The pseudo-open loop allows for what slow mirrors hold"}
 /* clang-format on */
 
 struct controller {
     struct part part;
     struct command_traits traits;
     size_t modes_in_use;
+    /* Unless this is NULL, the pipeline puts the modes that slow mirrors hold here before `commit`.
+     */
+    float *offloaded;
     /* The pipeline's: a controller need not know that it is watched. */
     struct runaway_guard *guard;
     size_t guard_state; /* where the guard's piece begins in the part's state */

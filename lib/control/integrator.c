@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "lib/control/control_jobs.h"
 #include "lib/control/control_law.h"
+#include "lib/control/offloaded.h"
 #include "lib/control/stability.h"
 #include "lib/control/stability_check.h"
 
@@ -35,6 +36,9 @@ struct integrator {
     struct error_filter *filter;
     struct auto_gain *auto_gain;
     struct control *law;
+    struct offloaded
+        *offloaded; /* NULL unless the pseudo-open loop has slow mirrors to allow for */
+    size_t added_offloaded;
     struct modal_values values;
     struct control_design design;
     size_t added_gains; /* the place of the automatic gains' added state */
@@ -133,6 +137,8 @@ static void destroy(struct part *part)
 {
     struct integrator *self = (struct integrator *)part;
     control_free(self->law);
+    offloaded_free(self->offloaded);
+    free(self->controller.offloaded);
     error_filter_free(self->filter);
     auto_gain_free(self->auto_gain);
     control_jobs_release(&self->jobs);
@@ -301,6 +307,25 @@ static void note_design(struct integrator *self, const struct part_setup *setup)
     };
 }
 
+static int follow_slow_mirrors(struct integrator *self, const struct part_setup *setup,
+                               struct error *err)
+{
+    const struct loop_policy *policy = setup->settings;
+    size_t modes = setup->input.count;
+    if (!setup->offloads || isnan(self->settings->delay) || !policy->counts_offload)
+        return 0;
+    self->controller.offloaded = padded_alloc(modes);
+    if (!self->controller.offloaded)
+        return fail_memory(err);
+    self->offloaded =
+        offloaded_create(modes, self->settings->delay, part_values(setup, "modal_response"), err);
+    if (!self->offloaded)
+        return -1;
+    self->added_offloaded =
+        part_add_state(&self->controller.part, "offloaded", offloaded_state_size(self->offloaded));
+    return 0;
+}
+
 static int set_up(struct integrator *self, const struct part_setup *setup, struct error *err)
 {
     size_t modes = setup->input.count;
@@ -326,7 +351,7 @@ static int set_up(struct integrator *self, const struct part_setup *setup, struc
     if (self->auto_gain)
         self->added_gains =
             part_add_state(&self->controller.part, "gains", auto_gain_added_size(self->auto_gain));
-    return 0;
+    return follow_slow_mirrors(self, setup, err);
 }
 
 static struct part *create(const struct part_setup *setup, struct error *err)
@@ -425,15 +450,23 @@ static bool lacks_device(const struct controller *controller)
     return control_lacks_device(law_of(controller));
 }
 
+static const float *open_loop(const struct integrator *self)
+{
+    const float *values = control_open_loop(self->law);
+    return self->offloaded ? offloaded_remove(self->offloaded, values) : values;
+}
+
 static void commit(struct controller *controller, bool saturated)
 {
     const struct integrator *self = (const struct integrator *)controller;
     const float **values = controller->part.values;
     control_commit(self->law, saturated);
+    if (self->offloaded)
+        offloaded_note(self->offloaded, controller->offloaded, self->has_frame);
     /* The draft's memory now holds what reached the mirrors, but the output is what was asked. */
     if (values[OUTPUT_COMMAND])
         values[OUTPUT_COMMAND] = control_asked(self->law);
-    values[OUTPUT_OPEN_LOOP] = self->has_frame ? control_open_loop(self->law) : NULL;
+    values[OUTPUT_OPEN_LOOP] = self->has_frame ? open_loop(self) : NULL;
     values[OUTPUT_GAIN] = self->has_frame ? control_gains(self->law) : NULL;
 }
 
@@ -449,12 +482,15 @@ static void take_command(struct controller *controller, const float *values)
 
 static void hold(struct controller *controller, uint64_t frames)
 {
-    control_hold(law_of(controller), frames);
+    const struct integrator *self = (const struct integrator *)controller;
+    control_hold(self->law, frames);
+    if (self->offloaded)
+        offloaded_hold(self->offloaded, frames);
 }
 
 static void repeat(struct controller *controller)
 {
-    controller->part.values[OUTPUT_OPEN_LOOP] = control_open_loop(law_of(controller));
+    controller->part.values[OUTPUT_OPEN_LOOP] = open_loop((const struct integrator *)controller);
     controller->part.values[OUTPUT_GAIN] = control_gains(law_of(controller));
 }
 
@@ -484,7 +520,11 @@ static bool sample(struct part *part, const struct option *option, float *values
 
 static void inherit(struct part *part, const struct part *old)
 {
-    control_inherit(law_of(part), law_of(old));
+    const struct integrator *self = (const struct integrator *)part,
+                            *before = (const struct integrator *)old;
+    control_inherit(self->law, before->law);
+    if (self->offloaded && before->offloaded)
+        offloaded_inherit(self->offloaded, before->offloaded);
 }
 
 static void warm(struct part *part)
@@ -499,6 +539,8 @@ static void save(const struct part *part, float *state)
 {
     const struct integrator *self = (const struct integrator *)part;
     control_save(self->law, state);
+    if (self->offloaded)
+        offloaded_save(self->offloaded, state + self->added_offloaded);
     if (self->auto_gain)
         auto_gain_save_added(self->auto_gain, state + self->added_gains);
 }
@@ -509,6 +551,8 @@ static void restore(struct part *part, const float *state)
     if (self->auto_gain)
         auto_gain_restore_added(self->auto_gain, state + self->added_gains);
     control_restore(self->law, state);
+    if (self->offloaded)
+        offloaded_restore(self->offloaded, state + self->added_offloaded);
 }
 
 const struct controller_type integrator_controller = {

@@ -17,6 +17,18 @@ static int64_t difference(int64_t a, int64_t b)
     return (int64_t)((uint64_t)a - (uint64_t)b);
 }
 
+/*
+ * a − b, for times of day. Writers stamp in TAI or in UTC and do not say which, and the host may
+ * not know the offset between the two. No frame waits that long for its set, so times that are just
+ * that far apart are on different scales.
+ */
+static int64_t time_between(int64_t a, int64_t b)
+{
+    const int64_t tai_ahead = 37 * NS_PER_S, tolerance = 2 * NS_PER_S;
+    int64_t apart = difference(a, b), offset = apart < 0 ? -tai_ahead : tai_ahead;
+    return apart - offset > -tolerance && apart - offset < tolerance ? apart - offset : apart;
+}
+
 static int64_t nanoseconds(struct timespec time)
 {
     return (int64_t)((uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec);
@@ -95,7 +107,7 @@ int moment_compare(const struct moment *a, const struct moment *b)
         return compare_to((int64_t)(a->count - b->count), 0);
     int64_t window = window_of(a, b);
     if (a->atime_ns && b->atime_ns)
-        return compare_to(difference(a->atime_ns, b->atime_ns), window);
+        return compare_to(time_between(a->atime_ns, b->atime_ns), window);
     /* Spans of at most a window, whose middles are within one, cannot be two windows apart. */
     if (a->seen_ns - a->absent_ns > window)
         return -1;
@@ -127,7 +139,7 @@ bool pairing_believes(struct pairing *pairing, const struct moments *a, const st
                            other->seen_ns - b->attached_ns > QUIET_START_NS;
         return true;
     }
-    int64_t apart = own->atime_ns && other->atime_ns ? difference(own->atime_ns, other->atime_ns)
+    int64_t apart = own->atime_ns && other->atime_ns ? time_between(own->atime_ns, other->atime_ns)
                                                      : own->seen_ns - other->seen_ns;
     bool together = compare_to(apart, 2 * window_of(own, other) / TOGETHER_PARTS) == 0;
     bool off_by_one = own->count - other->count == 1 || other->count - own->count == 1;
@@ -142,9 +154,7 @@ bool pairing_believes(struct pairing *pairing, const struct moments *a, const st
 /* A silence says nothing about the length of a frame on a clock that is not this host's. */
 static bool is_of_just_now(const struct moment *moment)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_TAI, &now);
-    int64_t age = difference(nanoseconds(now), moment->atime_ns);
+    int64_t age = time_between(clock_wall_ns(), moment->atime_ns);
     return age >= 0 && age <= FIRST_SILENCE_NS;
 }
 

@@ -37,7 +37,7 @@ static int count_modes(struct mirror_map *map, const struct part_setup *setup, s
                       map->first_mode, all);
 }
 
-/* A slow mirror tells the controller nothing, so it needs no inverse. */
+/* A slow mirror's inverse only tells what that mirror holds, and always follows from the modes. */
 static int take_shapes(struct mirror_map *map, const struct part_setup *setup,
                        const struct mirror_map *previous, struct error *err)
 {
@@ -51,7 +51,10 @@ static int take_shapes(struct mirror_map *map, const struct part_setup *setup,
         map->shapes = mirror_modes_share(previous->shapes);
     else
         map->shapes = mirror_modes_create(&map->multiply.weights->view,
-                                          controlled && !slow ? inverse : NULL, err);
+                                          !controlled ? NULL
+                                          : slow      ? &(struct named_array){0}
+                                                      : inverse,
+                                          err);
     return map->shapes ? 0 : -1;
 }
 

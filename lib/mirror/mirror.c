@@ -34,6 +34,7 @@ struct mirror {
     struct addend offset; /* with what fades after closing */
     struct mirror_channels channels;
     struct offload offload;
+    float *offloaded_map, *offloaded_modes; /* as mirror_add_offloaded last found them */
     float *zeros, *room, *modes_room;
     float *added; /* room for the offset and the channels together */
     bool observed;
@@ -300,6 +301,28 @@ void mirror_discard(struct mirror *mirror)
         forget_commands(mirror);
 }
 
+/* The modes follow from the present state alone, so a replay finds the same values. */
+void mirror_add_offloaded(struct mirror *mirror, float *command)
+{
+    const struct mirror_map *map = &mirror->map;
+    if (!is_slow(mirror))
+        return;
+    const float *held = gate_held(mirror->gate);
+    bool moved = false;
+    for (size_t i = 0; i < mirror->actuators; i++) {
+        float value = held[i] - mirror->offset.shift[i] - mirror->channels.sum.shift[i];
+        moved |= value != mirror->offloaded_map[i];
+        mirror->offloaded_map[i] = value;
+    }
+    if (moved) {
+        memset(mirror->offloaded_modes, 0, map->modes * sizeof(float));
+        mirror_modes_add_difference(map->shapes, map->multiply.kernels, mirror->offloaded_map,
+                                    mirror->zeros, mirror->offloaded_modes);
+    }
+    for (size_t mode = 0; mode < map->modes; mode++)
+        command[map->first_mode + mode] += mirror->offloaded_modes[mode];
+}
+
 /* Between frames. */
 
 uint32_t mirror_writes_to_zero(struct mirror *mirror)
@@ -379,8 +402,9 @@ static void destroy(struct part *part)
     addend_release(&mirror->offset);
     channels_release(&mirror->channels);
     offload_release(&mirror->offload);
-    void *buffers[] = {mirror->zeros,  mirror->room, mirror->modes_room,
-                       mirror->in_use, mirror->aim,  mirror->added};
+    void *buffers[] = {
+        mirror->zeros, mirror->room,  mirror->modes_room,    mirror->in_use,
+        mirror->aim,   mirror->added, mirror->offloaded_map, mirror->offloaded_modes};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         free(buffers[i]);
     free(mirror);
@@ -433,7 +457,13 @@ static int follow_controller(struct mirror *mirror, const char *name, struct err
     mirror->ramp_step = fminf(mirror_map_fastest_step(&mirror->map),
                               gate_rounded_limit(mirror->settings->max_step));
     uint32_t period = (uint32_t)mirror->settings->offload.frames;
-    return period ? offload_init(&mirror->offload, mirror->map.modes, period, err) : 0;
+    if (period == 0)
+        return 0;
+    mirror->offloaded_map = padded_alloc(mirror->actuators);
+    mirror->offloaded_modes = padded_alloc(mirror->map.modes);
+    if (!mirror->offloaded_map || !mirror->offloaded_modes)
+        return fail_memory(err);
+    return offload_init(&mirror->offload, mirror->map.modes, period, err);
 }
 
 static size_t channels_state_size(const struct mirror *mirror)
@@ -526,7 +556,7 @@ static int vet(const struct part *part, const struct part_setup *setup, struct e
 static void warn(const struct part *part)
 {
     const struct mirror *mirror = mirror_of(part);
-    if (mirror->map.shapes && mirror->map.shapes->overlap > OVERLAP_MAX)
+    if (!is_slow(mirror) && mirror->map.shapes && mirror->map.shapes->overlap > OVERLAP_MAX)
         log_warning("%s.modes are not orthogonal, so a clipped actuator will hold back "
                     "others; make %s.inverse with 'aortc pinv'",
                     part->name, part->name);

@@ -59,6 +59,8 @@ struct mirror_outcome {
 /* The draft has been published. `kept` is as it was for the draft. */
 struct mirror_outcome mirror_commit(struct mirror *mirror, const float *kept);
 void mirror_discard(struct mirror *mirror);
+/* If the mirror is slow, adds the modes that it holds besides its offset and its channels. */
+void mirror_add_offloaded(struct mirror *mirror, float *command);
 
 /* Between frames. */
 

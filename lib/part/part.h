@@ -93,9 +93,11 @@ struct part_setup {
     const struct named_array *arrays;
     size_t array_count;
     struct vector_form input;
-    bool feeds_matrix;           /* the next stage multiplies, so elements may be left out */
-    bool sole_input;             /* and no other sensor feeds it, so the flux may come late */
-    const struct part *previous; /* the same part of the generation before, or NULL */
+    bool feeds_matrix;                /* the next stage multiplies, so elements may be left out */
+    bool sole_input;                  /* and no other sensor feeds it, so the flux may come late */
+    bool recorded[GROUP_OUTPUTS_MAX]; /* whether record.stages names each of the part's outputs */
+    bool offloads;                    /* for the controller: some mirror is slow */
+    const struct part *previous;      /* the same part of the generation before, or NULL */
     /*
      * For the controller, or NULL: for each mode, 0 unless a sensor with sync = "latest" measures
      * it. Then it is that sensor's period in frames of the loop, or 1 while that is not known.

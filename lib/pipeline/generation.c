@@ -75,6 +75,16 @@ static struct vector_form find_input(const struct building *building, size_t pla
     return generation->parts[place - 1]->form;
 }
 
+static bool has_slow_mirror(const struct building *building)
+{
+    const struct generation *generation = building->generation;
+    for (size_t i = generation->part_count - generation->mirror_count; i < generation->part_count;
+         i++)
+        if (mirror_is_slow(building->groups[i]->values))
+            return true;
+    return false;
+}
+
 static struct part_setup make_setup(const struct building *building, size_t place)
 {
     const struct generation *generation = building->generation;
@@ -83,6 +93,9 @@ static struct part_setup make_setup(const struct building *building, size_t plac
     setup.input = find_input(building, place);
     setup.feeds_matrix = feeds_matrix(building, place);
     setup.sole_input = generation->sensor_count == 1;
+    for (size_t i = 0; i < GROUP_OUTPUTS_MAX && group->kind->outputs[i].name; i++)
+        setup.recorded[i] = settings_records(generation->settings, group->kind->outputs[i].name);
+    setup.offloads = has_slow_mirror(building);
     setup.previous = building->previous ? generation_part(building->previous, group->path) : NULL;
     if (group->kind->role == ROLE_CONTROLLER &&
         setup.input.count == slow_modes_count(&generation->slow))

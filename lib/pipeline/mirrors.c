@@ -1,6 +1,7 @@
 #include "lib/pipeline/mirrors.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Until the controller commits, this is the command of the frame before. */
 static const float *kept_command(const struct generation *generation)
@@ -96,6 +97,16 @@ struct cuts mirrors_commit(const struct generation *generation, struct part_read
         cuts.actuators = fmaxf(cuts.actuators, share);
     }
     return cuts;
+}
+
+void mirrors_tell_offloaded(const struct generation *generation)
+{
+    const struct controller *controller = generation->controller;
+    if (!controller->offloaded)
+        return;
+    memset(controller->offloaded, 0, controller->part.form.count * sizeof(float));
+    for (size_t i = 0; i < generation->mirror_count; i++)
+        mirror_add_offloaded(generation->mirrors[i], controller->offloaded);
 }
 
 void mirrors_discard(const struct generation *generation)

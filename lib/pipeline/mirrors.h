@@ -30,5 +30,7 @@ float cuts_add(struct cuts *cuts, const struct loop_policy *policy, size_t count
  */
 struct cuts mirrors_commit(const struct generation *generation, struct part_readings *readings);
 void mirrors_discard(const struct generation *generation);
+/* Before the controller commits: gives it the modes that the slow mirrors hold, if it asks. */
+void mirrors_tell_offloaded(const struct generation *generation);
 
 #endif

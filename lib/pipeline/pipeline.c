@@ -488,6 +488,7 @@ static void commit_command(struct pipeline *pipeline, struct cuts *cuts)
     readings->saturated_modes = limited;
     readings->saturations += limited;
     cuts->modes = cuts_add(cuts, pipeline->generation->policy, limited, controller->modes_in_use);
+    mirrors_tell_offloaded(pipeline->generation);
     type->commit(controller, cuts->saturated);
     if (pipeline->ramp)
         runaway_guard_restart(controller->guard);

@@ -208,6 +208,7 @@ static void undo_later_defaults(struct settings *settings, const struct telemetr
             continue;
         struct loop_policy *policy = group->values;
         policy->runaway_guard = false;
+        policy->counts_offload = false;
         if (policy->on_fault == ON_FAULT_AUTO)
             policy->on_fault = ON_FAULT_HOLD;
     }

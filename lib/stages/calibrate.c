@@ -108,9 +108,19 @@ static int unmask(struct calibrate *self, const struct calibration_setup *setup,
     return result;
 }
 
-static int set_outputs(struct calibrate *self, struct shape frame, struct error *err)
+/* For the outputs after the first, which are made only for a stream or a recording. */
+static bool is_wanted(const struct calibrate *self, const struct part_setup *setup, size_t output)
 {
     const struct calibrate_settings *settings = self->settings;
+    const char *streams[OUTPUTS] = {NULL, settings->corrected_output, settings->normalized_output,
+                                    settings->reference_output};
+    return streams[output] || setup->recorded[output];
+}
+
+static int set_outputs(struct calibrate *self, const struct part_setup *setup, struct error *err)
+{
+    const struct calibrate_settings *settings = self->settings;
+    struct shape frame = setup->input.shape;
     const struct calibration *calibration = self->calibration;
     struct stage *stage = &self->stage;
     part_set_output(&stage->part, frame);
@@ -123,10 +133,8 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
 
     size_t pixels = shape_count(frame);
     stage->work_us = PIXEL_US * (double)pixels;
-    const bool wanted[OUTPUTS] = {stage->part.form.kept, settings->corrected_output,
-                                  settings->normalized_output, settings->reference_output};
     for (size_t i = 0; i < OUTPUTS; i++) {
-        if (!wanted[i])
+        if (i == OUTPUT_X ? !stage->part.form.kept : !is_wanted(self, setup, i))
             continue;
         stage->part.shapes[i] = frame;
         self->images[i] = padded_alloc(pixels);
@@ -134,9 +142,9 @@ static int set_outputs(struct calibrate *self, struct shape frame, struct error 
             return fail_memory(err);
     }
     self->x = padded_alloc(pixels);
-    self->scratch = padded_alloc(settings->normalized_output ? pixels : 0);
+    self->scratch = padded_alloc(self->images[OUTPUT_NORMALIZED] ? pixels : 0);
     /* A card does not keep p, from which normalized_output is made. */
-    bool keeps_raw = settings->corrected_output || settings->normalized_output;
+    bool keeps_raw = self->images[OUTPUT_CORRECTED] || self->images[OUTPUT_NORMALIZED];
     stage->raw = keeps_raw ? buffer_alloc(pixels, sizeof(double)) : NULL;
     stage->calibration = self->calibration;
     return self->x && self->scratch && (stage->raw || !keeps_raw) ? 0 : fail_memory(err);
@@ -226,14 +234,15 @@ static int set_up(struct calibrate *self, const struct part_setup *setup, struct
     self->most_saturated = count_kept(&mask, arrays.pixels) / 4;
     self->calibration = calibration_create(self->settings, &arrays, err);
     array_free(&mask);
-    if (!self->calibration || (self->settings->corrected_output && unmask(self, &arrays, err) < 0))
+    if (!self->calibration ||
+        (is_wanted(self, setup, OUTPUT_CORRECTED) && unmask(self, &arrays, err) < 0))
         return -1;
     if (self->settings->normalize || subtracts_light(self, setup))
         self->min_flux_share = (float)self->settings->min_flux_share;
     const float *flux = part_values(setup, "flux");
     if (flux)
         calibration_set_flux(self->calibration, flux[0]);
-    return set_outputs(self, setup->input.shape, err) < 0 ? -1 : follow_map(self, setup, err);
+    return set_outputs(self, setup, err) < 0 ? -1 : follow_map(self, setup, err);
 }
 
 static void destroy(struct part *part)
@@ -310,8 +319,8 @@ static float *own_x(const struct calibrate *self)
 
 static float *begin_frame(struct calibrate *self, const struct pass *pass)
 {
-    void *raw = pass->raw || !(pass->card || self->settings->corrected_output) ? pass->raw
-                                                                               : self->stage.raw;
+    void *raw =
+        pass->raw || !(pass->card || self->images[OUTPUT_CORRECTED]) ? pass->raw : self->stage.raw;
     self->source = (struct pixel_source){pass->pixels, pass->type, raw};
     self->card = pass->card;
     self->stage.part.on_card = pass->card;

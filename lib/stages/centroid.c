@@ -279,7 +279,7 @@ static int set_outputs(struct centroid *self, const struct part_setup *setup, st
                           "%s.corners has %zu windows, but the loop started with %zu; another "
                           "number needs a restart",
                           setup->name, shape_count(grid), setup->previous->form.most / 2);
-    if (!self->settings->flux_output)
+    if (!self->settings->flux_output && !setup->recorded[OUTPUT_FLUXES])
         return 0;
     self->stage.part.shapes[OUTPUT_FLUXES] = grid;
     self->flux_image = padded_alloc(shape_count(grid));
@@ -417,6 +417,7 @@ static void commit(struct stage *stage, const struct pass *pass)
     struct centroid *self = (struct centroid *)stage;
     if (!self->finite)
         return;
+    pass->readings->flux = self->reading.flux;
     pass->readings->empty_subapertures = self->count - self->result.lit;
     if (self->min_flux_share > 0)
         light_note(&self->light, self->reading, pass->closed, pass->verdict == VERDICT_GOOD);

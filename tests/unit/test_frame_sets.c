@@ -518,6 +518,27 @@ static void the_lead_multiplies_only_when_no_camera_has_pixels_waiting(void **st
     rig_close();
 }
 
+/* Whichever camera has TAI, and although this host's clocks know of no offset. */
+static void a_camera_on_tai_forms_sets_with_a_camera_on_utc(void **state)
+{
+    (void)state;
+    for (size_t on_tai = 0; on_tai < 2; on_tai++) {
+        rig_open_alike(STAMPS_OF_TRIGGER, 2, "");
+        for (uint64_t moment = 1; moment <= 40; moment++) {
+            run_until(time_of(moment));
+            for (size_t i = 0; i < rig.count; i++)
+                if (moment != 20 + 5 * i)
+                    send_at(i, moment, time_of(moment) + (i == on_tai ? 37 * NS_PER_S : 0));
+            run_for(1);
+        }
+        bool has_set[MOMENTS + 1] = {0};
+        expect_no_mixed_set(has_set);
+        assert_int_equal(rig.formed, 38);
+        assert_false(has_set[20] || has_set[25]);
+        rig_close();
+    }
+}
+
 int main(void)
 {
 #define sets_test(test) cmocka_unit_test_setup_teardown(test, scratch_setup, leave_made_up_time)
@@ -526,6 +547,7 @@ int main(void)
         sets_test(a_loop_that_looks_away_never_mixes_moments),
         sets_test(a_camera_that_is_most_of_a_frame_late_is_never_paired_with_the_next),
         sets_test(cameras_whose_counts_differ_by_one_are_paired_if_the_times_are_clear),
+        sets_test(a_camera_on_tai_forms_sets_with_a_camera_on_utc),
         sets_test(the_window_decides_whether_two_times_agree),
         sets_test(a_frame_keeps_its_place_for_a_camera_that_is_behind),
         sets_test(the_first_frames_are_a_set_if_silence_follows),
