@@ -10,7 +10,7 @@ in_libdir = '$(DESTDIR)$(LIBDIR)/$(1)'
 MAN_FOLDER = $(call in_prefix,share/man/man1)
 EXAMPLE_FOLDER = $(call in_prefix,share/aortc/examples)
 INSTALLED_CUDA_MODULES = $(foreach name,cuda cuda-tools,$(call in_prefix,lib/aortc/aortc-$(name).so))
-EXAMPLES := $(wildcard config/*.cfg) examples/camera.c systemd/remote.conf
+EXAMPLES := $(wildcard config/*) examples/camera.c systemd/remote.conf
 DOC_FOLDER = $(call in_prefix,share/doc/aortc)
 TOP_PAGES := README.md CHANGELOG.md
 

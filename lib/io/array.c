@@ -17,7 +17,7 @@
 
 #define LARGE_BYTES ((size_t)16 << 20)
 
-static double available_bytes(void)
+double memory_available(void)
 {
     FILE *file = fopen("/proc/meminfo", "re");
     if (!file)
@@ -39,7 +39,7 @@ static double available_bytes(void)
 static int allocate(struct array *array, struct error *err)
 {
     size_t bytes = array->count * element_size(array->type);
-    double available = bytes < LARGE_BYTES ? INFINITY : available_bytes();
+    double available = bytes < LARGE_BYTES ? INFINITY : memory_available();
     if ((double)bytes > available)
         return fail_input(err, "%s %s needs %.1f GB of memory, and %.1f GB are available",
                           element_name(array->type), shape_text(array->shape).text,

@@ -11,6 +11,9 @@
 #include "lib/io/location.h"
 #include "shm/stream.h"
 
+/* The bytes that the host can give without swapping, or INFINITY if it does not say. */
+double memory_available(void);
+
 /* Makes an array of zeros. Every function that fills an array leaves it empty on failure. */
 int array_create(struct array *array, struct shape shape, enum element_type type,
                  struct error *err);

@@ -221,7 +221,7 @@ static void undo_later_defaults(struct settings *settings, const struct telemetr
     }
 }
 
-static struct settings *load_recorded(const struct telemetry_file *file, struct error *err)
+struct settings *recorded_settings(const struct telemetry_file *file, struct error *err)
 {
     const struct changes *changes = &file->changes;
     struct settings *settings =
@@ -246,7 +246,7 @@ struct generation *load_generation(const struct telemetry_file *file,
                                    const struct replay_options *options,
                                    const struct generation *previous, struct error *err)
 {
-    struct settings *recorded = load_recorded(file, err);
+    struct settings *recorded = recorded_settings(file, err);
     if (!recorded)
         return NULL;
     struct settings *settings =

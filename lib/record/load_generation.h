@@ -13,6 +13,9 @@ struct replay_options {
     const char *output; /* a new folder for the result, or NULL */
 };
 
+/* The settings that `file` has come to. The caller frees them. */
+struct settings *recorded_settings(const struct telemetry_file *file, struct error *err);
+
 /*
  * The generation that `file` has come to, as `options` change it. It samples what the file has a
  * column for, unless that was changed. Arrays are shared with `previous`, which may be NULL.

@@ -1,10 +1,7 @@
 /* Settings from a file. */
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "lib/settings/load.h"
 #include "lib/settings/rules.h"
@@ -111,14 +108,9 @@ static int begin(struct loading *load, const config_t *config, const char *path)
     load->line = 0;
     const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
     const char *dot = strrchr(base, '.');
-    char name[PATH_MAX], folder[PATH_MAX];
+    char name[PATH_MAX];
     snprintf(name, sizeof name, "%.*s", (int)(dot ? (size_t)(dot - base) : strlen(base)), base);
-    snprintf(folder, sizeof folder, "%.*s",
-             slash == path ? 1
-             : slash       ? (int)(slash - path)
-                           : 0,
-             path);
-    load->directory = path_resolve(folder, NULL, load->err);
+    load->directory = path_directory(path, load->err);
     load->settings = load->directory ? settings_new_named(load->name ? load->name : name, sensors,
                                                           mirrors, load->err)
                                      : NULL;
@@ -151,41 +143,12 @@ struct settings *settings_parse(const char *text, size_t length, const char *pat
     return parse(NULL, text, length, path, err);
 }
 
-/* A pipe is refused: reloading could not read it again, and would wait for ever. */
-static struct settings *load_open_file(const char *name, int file, const char *path,
-                                       struct error *err)
-{
-    struct stat about;
-    if (fstat(file, &about) < 0 || !S_ISREG(about.st_mode)) {
-        fail_input(err, "%s: not a regular file", path);
-        return NULL;
-    }
-    if (about.st_size > SYNTAX_BYTES_MAX) {
-        fail_input(err, "%s: larger than %d MiB, so not settings", path, SYNTAX_BYTES_MAX >> 20);
-        return NULL;
-    }
-    char *text = malloc(about.st_size + 1);
-    ssize_t length = text ? read(file, text, about.st_size + 1) : -1;
-    struct settings *settings = NULL;
-    if (length < 0)
-        fail_errno(err, ERROR_RUNTIME, "%s", path);
-    else if (length != about.st_size)
-        fail_input(err, "%s: changed while it was read", path);
-    else
-        settings = parse(name, text, length, path, err);
-    free(text);
-    return settings;
-}
-
 struct settings *settings_load_for(const char *name, const char *path, struct error *err)
 {
-    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
-    if (file < 0) {
-        fail_errno(err, ERROR_INPUT, "%s", path);
-        return NULL;
-    }
-    struct settings *settings = load_open_file(name, file, path, err);
-    close(file);
+    size_t length;
+    char *text = syntax_read_file(path, &length, err);
+    struct settings *settings = text ? parse(name, text, length, path, err) : NULL;
+    free(text);
     return settings;
 }
 

@@ -80,7 +80,7 @@ static void print_type(const struct option *option, FILE *out)
         fputs(", may be optional", out);
 }
 
-static void print_default(const struct option *option, FILE *out)
+void settings_print_default(const struct option *option, FILE *out)
 {
     if (option->required || option->unset) {
         fputs(option->required ? "**required**" : option->unset, out);
@@ -99,7 +99,7 @@ static void print_table(const struct option_group *group, FILE *out)
         fprintf(out, "| `%s` | ", option->name);
         print_type(option, out);
         fputs(" | ", out);
-        print_default(option, out);
+        settings_print_default(option, out);
         fprintf(out, " | %s | %s |\n", option->live ? "yes" : "no", option->help);
     }
 }

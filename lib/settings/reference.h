@@ -4,8 +4,10 @@
 
 #include <stdio.h>
 
-#include "base/error.h"
+#include "lib/settings/option.h"
 
 int settings_print_reference(FILE *out, struct error *err);
+/* What that page gives as an option's default. */
+void settings_print_default(const struct option *option, FILE *out);
 
 #endif

@@ -199,3 +199,14 @@ int scalar_text(const struct option *option, const char *text, const char *direc
     *result = path_resolve(text, directory, err);
     return *result ? check_text(*result, err) : -1;
 }
+
+char *path_directory(const char *file, struct error *err)
+{
+    const char *slash = strrchr(file, '/');
+    char *folder = strndup(file, slash ? (size_t)(slash - file) + (slash == file) : 0);
+    char *resolved = folder ? path_resolve(folder, NULL, err) : NULL;
+    if (!folder)
+        (void)fail_memory(err);
+    free(folder);
+    return resolved;
+}

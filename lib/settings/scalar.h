@@ -20,5 +20,7 @@ int scalar_text(const struct option *option, const char *text, const char *direc
 
 /* `path` made absolute, from `directory` or else the working directory. The caller frees it. */
 char *path_resolve(const char *path, const char *directory, struct error *err);
+/* The absolute path of the folder that a file is in. The caller frees it. */
+char *path_directory(const char *file, struct error *err);
 
 #endif

@@ -1,10 +1,13 @@
 #include "lib/settings/syntax.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
@@ -311,4 +314,41 @@ int syntax_parse(const char *text, size_t length, config_t *config, int *line, s
     free(terminated);
     free(clean);
     return result;
+}
+
+/* A pipe is refused: reloading could not read it again, and would wait for ever. */
+static char *read_open_file(int file, const char *path, size_t *length, struct error *err)
+{
+    struct stat about;
+    if (fstat(file, &about) < 0 || !S_ISREG(about.st_mode)) {
+        fail_input(err, "%s: not a regular file", path);
+        return NULL;
+    }
+    if (about.st_size > SYNTAX_BYTES_MAX) {
+        fail_input(err, "%s: larger than %d MiB, so not settings", path, SYNTAX_BYTES_MAX >> 20);
+        return NULL;
+    }
+    *length = (size_t)about.st_size;
+    char *text = malloc(*length + 1);
+    ssize_t got = text ? read(file, text, *length + 1) : -1;
+    if (got == about.st_size)
+        return text;
+    if (got < 0)
+        fail_errno(err, ERROR_RUNTIME, "%s", path);
+    else
+        fail_input(err, "%s: changed while it was read", path);
+    free(text);
+    return NULL;
+}
+
+char *syntax_read_file(const char *path, size_t *length, struct error *err)
+{
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
+    if (file < 0) {
+        fail_errno(err, ERROR_INPUT, "%s", path);
+        return NULL;
+    }
+    char *text = read_open_file(file, path, length, err);
+    close(file);
+    return text;
 }

@@ -20,6 +20,9 @@ enum {
 
 #define DECIMAL_COMMA_CURE "write a decimal point, not a comma"
 
+/* The bytes of a file that is to be parsed. The caller frees them. */
+char *syntax_read_file(const char *path, size_t *length, struct error *err);
+
 /*
  * Fills `config`, which the caller has initialised and must destroy. In it every number is a float
  * and every array a list. On failure `line` says where, or is 0.

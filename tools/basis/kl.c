@@ -11,6 +11,7 @@
 
 #include "base/memory.h"
 #include "lib/util/progress.h"
+#include "tools/basis/structure.h"
 
 /* The pupil's covariance is too large to store, so it is made this many columns at a time. */
 enum { BAND_COLUMNS = 256 };
@@ -26,26 +27,6 @@ struct work {
     struct array piston, values;
     struct calculator *calculator;
 };
-
-/*
- * For a distance and an outer scale in units of r₀. Von Kármán's form holds 1 − c·x^ν·K_ν(x), with
- * ν = 5/6, which cancels for a large outer scale. Its integral over t^(ν−1)·e^(−t)·(1 − e^(−x²/4t))
- * does not, and the trapezoid rule in log t gives that to ten digits. Kolmogorov's form is the same
- * integral without e^(−t).
- */
-static double structure_function(double distance, double outer_scale)
-{
-    const double nu = 5.0 / 6, spacing = 0.4;
-    double kolmogorov = 2 * pow(24.0 / 5 * tgamma(6.0 / 5), nu) * pow(distance, 2 * nu);
-    if (outer_scale == 0 || distance == 0)
-        return kolmogorov;
-    double a = pow(M_PI * distance / outer_scale, 2), sum = 0;
-    for (int i = (int)((fmin(log(a), 0) - 30) / spacing); i * spacing < 4; i++) {
-        double t = exp(i * spacing);
-        sum -= exp(nu * i * spacing - t) * expm1(-a / t);
-    }
-    return kolmogorov * sum * spacing / (pow(a, nu) * tgamma(1 - nu) / nu);
-}
 
 static int tabulate(struct work *work, double outer_scale, struct error *err)
 {

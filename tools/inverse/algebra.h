@@ -46,6 +46,11 @@ struct algebra {
     /* to = from·diag(weights). The weights are on the host; `to` may be `from`. */
     int (*scale_columns)(void *context, struct block to, struct block from, const void *weights,
                          struct error *err);
+    /*
+     * Replaces `right` by matrix⁻¹·right, and the lower triangle of the symmetric `matrix`, which
+     * is all that is read, by its Cholesky factor. Refuses a matrix that is not positive definite.
+     */
+    int (*solve)(void *context, struct block matrix, struct block right, struct error *err);
 
     /*
      * Refuses a tall matrix that the library cannot decompose in that way. Call it before the five
@@ -68,6 +73,8 @@ struct algebra {
     /* The same by way of the polar decomposition. NULL where the library lacks it. */
     int (*polar)(void *context, struct singular_triplets *triplets, struct error *err);
 };
+
+#define NOT_POSITIVE_DEFINITE "a covariance is singular in this precision; assume more noise"
 
 static inline size_t real_size(bool single)
 {

@@ -104,6 +104,13 @@ static int outcome(lapack_int info, const char *routine, struct error *err)
     return info ? fail_runtime(err, "LAPACK's %s refused argument %d", routine, (int)-info) : 0;
 }
 
+static int solve(void *context, struct block matrix, struct block right, struct error *err)
+{
+    lapack_int info = LAPACK(posv, 'L', matrix.rows, right.columns, matrix.data, matrix.stride,
+                             right.data, right.stride);
+    return info > 0 ? fail_input(err, NOT_POSITIVE_DEFINITE) : outcome(info, "posv", err);
+}
+
 static int check_size(void *context, enum decomposition how, size_t rows, size_t columns,
                       struct error *err)
 {
@@ -242,6 +249,7 @@ const struct algebra lapack_algebra = {
     .copy = copy,
     .multiply = multiply,
     .scale_columns = scale_columns,
+    .solve = solve,
     .check_size = check_size,
     .eigen = syevd,
     .gram_eigen = gram_eigen,

@@ -1,5 +1,6 @@
 /* The settings files of config/, with made-up arrays. */
 #include <glob.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
 #include "lib/settings/settings.h"
@@ -30,10 +31,12 @@ static void make_instrument_arrays(void)
         save_constant(textf("lgs%d_spots.fits", laser), shape_2d(10, 10), 1);
     }
     save_constant("stream:star", shape_2d(16, 16), 0);
-    save_floats("tomography.fits", shape_2d(COLUMNS, MODES), sensor_modes);
-    save_floats("tilts.fits", shape_3d(2, 1, 2), mirror_modes);
-    save_floats("tilts_on_sky.fits", shape_3d(2, 1, 2), mirror_modes);
-    save_floats("higher_modes.fits", shape_3d(3, 3, MODES - 2), mirror_modes);
+    assert_int_equal(mkdir("tonight", 0777), 0);
+    save_constant("tonight/modal_response.fits", shape_2d(MODES, MODES), 0);
+    save_floats("tonight/control.fits", shape_2d(COLUMNS, MODES), sensor_modes);
+    write_text("tilts.txt", "0.5 0\n0 0.5\n");
+    write_text("tilts_on_sky.txt", "0.5 0\n0 0.5\n");
+    save_floats("dm_modes.fits", shape_3d(3, 3, MODES - 2), mirror_modes);
     save_floats("woofer_modes.fits", shape_3d(4, 4, WOOFER_MODES), sensor_modes);
     save_floats("tweeter_modes.fits", shape_3d(3, 3, MODES), mirror_modes);
     save_floats("both_control.fits", shape_2d(SLOPES, WOOFER_MODES + MODES), sensor_modes);

@@ -244,6 +244,31 @@ static int gram_eigen(void *context, struct block a, struct block vectors, void 
     return negated_gram(context, a, vectors, err) < 0 ? -1 : eigen(context, vectors, values, err);
 }
 
+static int solve(void *context, struct block matrix, struct block right, struct error *err)
+{
+    struct context *gpu = context;
+    size_t device_bytes = 0, host_bytes = 0;
+    int info = 0;
+#define POTRF                                                                              \
+    gpu->solver, gpu->params, CUBLAS_FILL_MODE_LOWER, matrix.rows, gpu->type, matrix.data, \
+        matrix.stride, gpu->type
+    if (begin_routine(gpu, 1, err) < 0 ||
+        solver_outcome(cusolverDnXpotrf_bufferSize(POTRF, &device_bytes, &host_bytes), "potrf",
+                       err) < 0 ||
+        reserve_work(gpu, device_bytes, host_bytes, err) < 0 ||
+        solver_outcome(cusolverDnXpotrf(POTRF, WORKSPACE), "potrf", err) < 0 ||
+        cuda_check(cudaMemcpy(&info, gpu->info, sizeof info, cudaMemcpyDefault), "potrf", err) < 0)
+        return -1;
+    if (info != 0)
+        return fail_input(err, NOT_POSITIVE_DEFINITE);
+    return solver_finish(gpu,
+                         cusolverDnXpotrs(gpu->solver, gpu->params, CUBLAS_FILL_MODE_LOWER,
+                                          matrix.rows, right.columns, gpu->type, matrix.data,
+                                          matrix.stride, gpu->type, right.data, right.stride,
+                                          gpu->info),
+                         "potrs", err);
+}
+
 static int copy_upper_triangle(struct context *gpu, struct block r, struct block a,
                                struct error *err)
 {
@@ -366,6 +391,7 @@ CUDA_EXPORT const struct algebra aortc_cuda_algebra = {
     .copy = copy,
     .multiply = multiply,
     .scale_columns = scale_columns,
+    .solve = solve,
     .check_size = check_size,
     .eigen = eigen,
     .gram_eigen = gram_eigen,
