@@ -28,7 +28,7 @@ static void make_instrument_arrays(void)
         static const float dark[LASER_SIDE * LASER_SIDE];
         save_floats(textf("stream:lgs%d", laser), shape_2d(LASER_SIDE, LASER_SIDE), dark);
         save_floats(textf("lgs%d_dark.fits", laser), shape_2d(LASER_SIDE, LASER_SIDE), dark);
-        save_constant(textf("lgs%d_spots.fits", laser), shape_2d(10, 10), 1);
+        save_floats(textf("lgs%d_spots.fits", laser), shape_2d(10, 10), sensor_modes);
     }
     save_constant("stream:star", shape_2d(16, 16), 0);
     assert_int_equal(mkdir("tonight", 0777), 0);

@@ -58,7 +58,8 @@ static void check_rejection(const char *response)
                   0);
     kill(sim.pid, SIGINT);
     expect_status(process_wait(sim, PATIENCE_S), 0);
-    expect_status(run_aortc("pinv", "response.fits", "control.fits"), 0);
+    /* The theory is that of a loop with all its modes, and the default cutoff drops weak ones. */
+    expect_status(run_aortc("pinv", "response.fits", "control.fits", "--cutoff", "1e-3"), 0);
 
     struct daemon daemon = start_loop();
     expect_rejection(daemon,
