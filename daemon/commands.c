@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "daemon/array_report.h"
 #include "daemon/channels.h"
+#include "daemon/snapshot.h"
 #include "lib/record/geometry.h"
 #include "lib/util/log.h"
 
@@ -90,23 +91,34 @@ static void answer_zeros(struct commands *commands, const struct command_targets
     commands->zero_count = 0;
 }
 
-static void answer_readers(struct commands *commands, const struct command_targets *targets)
+static char *resolved_text(const struct generation *generation, struct error *err)
 {
-    if (commands->reader_count == 0 || reload_is_busy(targets->reload))
-        return;
-    struct error err;
-    json_t *geometry = geometry_with_corners(pipeline_generation(targets->pipeline), &err);
+    json_t *geometry = geometry_with_corners(generation, err);
     char *text = geometry ? json_dumps(geometry, JSON_COMPACT) : NULL;
     if (geometry && !text)
-        (void)fail_memory(&err);
-    for (size_t i = 0; i < commands->reader_count; i++)
-        if (text)
-            steer_reply(commands->readers[i], text);
-        else
-            steer_refuse(commands->readers[i], &err);
-    commands->reader_count = 0;
+        (void)fail_memory(err);
     json_decref(geometry);
-    free(text);
+    return text;
+}
+
+static void answer_readers(struct commands *commands, const struct command_targets *targets)
+{
+    if (reload_is_busy(targets->reload))
+        return;
+    const struct generation *generation = pipeline_generation(targets->pipeline);
+    for (size_t i = 0; i < commands->reader_count; i++) {
+        const struct steer_request *request = commands->readers[i];
+        struct error err;
+        char *text = request->verb == STEER_RESOLVED
+                         ? resolved_text(generation, &err)
+                         : snapshot_take(generation, targets->loop, &err);
+        if (text)
+            steer_reply(request, text);
+        else
+            steer_refuse(request, &err);
+        free(text);
+    }
+    commands->reader_count = 0;
 }
 
 static int steer(struct commands *commands, const struct command_targets *targets,
@@ -159,7 +171,7 @@ void commands_serve(struct commands *commands, struct steer_server *server,
     for (const struct steer_request *request; (request = steer_server_next(server));) {
         if (steer_verb_changes(request->verb))
             reload_queue(targets->reload, request);
-        else if (request->verb == STEER_RESOLVED)
+        else if (request->verb == STEER_RESOLVED || request->verb == STEER_SNAPSHOT)
             commands->readers[commands->reader_count++] = request;
         else
             answer(commands, targets, request);

@@ -21,7 +21,7 @@ struct commands {
         const struct steer_request *request; /* answered when the ramp ends */
         uint64_t reached_before;
     } zeros[STEER_WAITING_MAX];
-    /* Requests for `resolved`, which wait while a change may free the generation. */
+    /* Requests for `resolved` and `snapshot`, which wait while a change may free the generation. */
     size_t reader_count;
     const struct steer_request *readers[STEER_WAITING_MAX];
 };

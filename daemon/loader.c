@@ -6,6 +6,7 @@
 
 #include "daemon/channels.h"
 #include "daemon/describe.h"
+#include "daemon/misfits.h"
 #include "daemon/outputs.h"
 #include "daemon/sampled_streams.h"
 #include "lib/pipeline/matrix_change.h"
@@ -43,8 +44,10 @@ static int draft_settings(struct change *change, const struct generation *presen
         outputs_fill_row_lengths(change->settings);
     if (settings_check_live(present->settings, change->settings, err) < 0)
         return -1;
-    if (change->cause == CHANGE_RELOAD)
-        change->reread = arrays_in_files(change->settings);
+    if (change->cause == CHANGE_RELOAD) {
+        struct array_set files = arrays_in_files(change->settings);
+        array_set_add(&change->reread, &files);
+    }
     return 0;
 }
 
@@ -54,6 +57,8 @@ static struct generation *build(const struct change *change, const struct genera
     struct arrays *arrays = arrays_load(change->settings, present->arrays, reread, err);
     struct generation *next =
         arrays ? generation_create(change->settings, arrays, change->frames, present, err) : NULL;
+    if (arrays && !next)
+        misfits_explain_change(change->settings, arrays, change->frames, present, err);
     arrays_release(arrays);
     if (next)
         slow_modes_set_periods(&next->slow, change->periods);

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "daemon/card_watch.h"
+#include "daemon/rate_watch.h"
 #include "daemon/stream_version.h"
 #include "lib/status/status.h"
 #include "lib/util/log.h"
@@ -51,6 +52,7 @@ struct monitor {
     struct error obstacles[OBSTACLES];
     int64_t rate_since_ns;
     uint64_t rate_frames;
+    struct rate_watch rates[SENSORS_MAX];
     struct sensor_period {
         uint64_t sets, frames; /* the counts at which the next measurement began */
         double period;
@@ -129,6 +131,26 @@ static void watch_pairing(struct monitor *monitor, size_t sensor, const struct s
     note_error(monitor, text);
 }
 
+static void watch_rate(struct monitor *monitor, size_t sensor, const struct sensor_report *now)
+{
+    struct rate_watch *watch = &monitor->rates[sensor];
+    if (rate_watch_update(watch, now->frames + now->missed, clock_now_ns()))
+        log_warning("input stream %s has gone from %.4g to %.4g frames a second%s",
+                    monitor->status.sensors[sensor].stream, watch->before, watch->settled,
+                    monitor->status.controlled
+                        ? "; control.delay, filters and predictors count frames, so check them"
+                        : "");
+}
+
+static void note_overwrite(struct monitor *monitor, const char *stream)
+{
+    char text[STATUS_TEXT_SIZE];
+    snprintf(text, sizeof text,
+             "another program wrote output stream %s, which the loop ignores and overwrites",
+             stream);
+    note_error(monitor, text);
+}
+
 static void log_news(struct monitor *monitor, const struct loop_report *report)
 {
     const struct loop_report *before = &monitor->report;
@@ -142,7 +164,10 @@ static void log_news(struct monitor *monitor, const struct loop_report *report)
             log_notice("waiting for frames on %s", monitor->status.sensors[i].stream);
         watch_slices(monitor, i, &report->sensors[i]);
         watch_pairing(monitor, i, &report->sensors[i]);
+        watch_rate(monitor, i, &report->sensors[i]);
     }
+    if (report->overwrites > before->overwrites)
+        note_overwrite(monitor, report->overwritten);
     if (report->readings.faults.count == before->readings.faults.count)
         return;
     char text[STATUS_TEXT_SIZE];

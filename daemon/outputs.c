@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/own_streams.h"
 #include "daemon/stream_version.h"
 #include "lib/io/axes.h"
 #include "lib/io/location.h"
@@ -88,16 +89,23 @@ static struct stream *open_stream(const struct output_plan *plan, const struct s
     return NULL;
 }
 
-static int check_output(const struct output_plan *plan, const struct settings *settings,
-                        struct error *err)
+/* A mirror's driver may have mapped the stream, and would hold on to the old file. */
+static bool is_stale(const struct output_plan *plan, const struct settings *settings)
 {
+    return !plan->drives_mirror && own_stream_is_stale(settings, plan->name, plan->shape);
+}
+
+int output_check(const struct output_plan *plan, const struct settings *settings, struct error *err)
+{
+    if (!plan->name[0])
+        return 0;
     if (stream_name_check(plan->name, err) < 0 || shape_check(plan->shape, err) < 0)
-        return -1;
-    if (!stream_exists(settings->streams.directory, plan->name))
+        return fail_prefix(err, "%s", plan->key);
+    if (!stream_exists(settings->streams.directory, plan->name) || is_stale(plan, settings))
         return 0;
     struct stream *stream = open_stream(plan, settings, false, err);
     stream_close(stream);
-    return stream ? 0 : -1;
+    return stream ? 0 : fail_prefix(err, "%s", plan->key);
 }
 
 /* The settings refuse two outputs of one name, but a link can give one stream two names. */
@@ -133,9 +141,8 @@ int outputs_check(const struct generation *generation, struct error *err)
 {
     for (size_t i = 0; i < output_count(generation); i++) {
         struct output_plan plan = output_plan(generation, i);
-        if (plan.name[0] && check_output(&plan, generation->settings, err) < 0)
-            return fail_prefix(err, "%s", plan.key);
-        if (check_links(generation, i, err) < 0)
+        if (output_check(&plan, generation->settings, err) < 0 ||
+            check_links(generation, i, err) < 0)
             return -1;
     }
     return 0;
@@ -147,10 +154,12 @@ static int open_output(struct outputs *outputs, size_t index, bool replace,
                        struct named_stream *named, struct error *err)
 {
     struct output_state *item = &outputs->items[index];
-    item->created = !stream_exists(named->directory, named->name);
+    item->created = replace || !stream_exists(named->directory, named->name);
     if (named_stream_take(named, open_stream(&item->plan, outputs->settings, replace, err), err) <
         0)
         return fail_prefix(err, "%s", item->plan.key);
+    if (item->created && !item->plan.drives_mirror)
+        own_stream_mark(named->stream, outputs->settings);
     return 0;
 }
 
@@ -174,7 +183,11 @@ static int open_all(struct outputs *outputs, const struct generation *generation
             named_stream(outputs->settings->streams.directory, item->plan.name, NAMED_OWNER);
         if (check_links(generation, i, err) < 0)
             return -1;
-        if (item->plan.name[0] && open_output(outputs, i, false, &item->named, err) < 0)
+        bool stale = item->plan.name[0] && is_stale(&item->plan, outputs->settings);
+        if (stale)
+            log_notice("%s: replacing stream %s, which an earlier run made with another shape",
+                       item->plan.key, item->plan.name);
+        if (item->plan.name[0] && open_output(outputs, i, stale, &item->named, err) < 0)
             return -1;
         outputs->streams[i] = output_for_loop(&item->named);
     }

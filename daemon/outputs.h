@@ -17,13 +17,16 @@ struct output_plan {
 /* Outputs are numbered as in lib/loop/publisher.h. */
 size_t output_count(const struct generation *generation);
 struct output_plan output_plan(const struct generation *generation, size_t index);
-/* Says whether outputs_open would refuse what is there. Creates and changes nothing. */
+/* These say whether outputs_open would refuse what is there. They create and change nothing. */
+int output_check(const struct output_plan *plan, const struct settings *settings,
+                 struct error *err);
 int outputs_check(const struct generation *generation, struct error *err);
 
 struct outputs;
 
 /*
- * Attaches to the streams, or creates them. Without `shapes_known`, no stream is opened. `settings`
+ * Attaches to the streams, or creates them. Those that the loop once made with another shape are
+ * replaced, unless they drive a mirror. Without `shapes_known`, no stream is opened. `settings`
  * must outlast the outputs.
  */
 struct outputs *outputs_open(const struct generation *generation, const struct settings *settings,

@@ -34,6 +34,8 @@ struct reload {
     size_t queued_count;
 
     struct watched_streams watched;
+    struct array_set pending;   /* watched arrays whose last update has not been tried */
+    struct array_set told;      /* those of them whose wait has been reported */
     struct array_set refused;   /* watched arrays whose last update was not taken */
     struct array_set when_open; /* those of them that wait for the loop to open */
     bool streams_first;
@@ -193,6 +195,7 @@ static void accept_change(struct reload *reload)
     reload->settings = change->settings;
     change->settings = NULL;
     reload->number = change->number;
+    array_set_remove(&reload->pending, &change->reread);
     array_set_remove(&reload->refused, &change->reread);
     array_set_remove(&reload->refused, &change->retried);
     replace_sampled(reload, change->sampled);
@@ -298,6 +301,19 @@ static int copy_request(struct change *change, const struct steer_request *reque
     return 0;
 }
 
+static struct array_set held_back(const struct reload *reload)
+{
+    return watched_streams_held_back(pipeline_generation(reload->pipeline),
+                                     loop_is_closed(reload->loop));
+}
+
+static void poll_streams(struct reload *reload)
+{
+    struct array_set updated =
+        watched_streams_poll(&reload->watched, pipeline_generation(reload->pipeline));
+    array_set_add(&reload->pending, &updated);
+}
+
 /* `updated` is NULL unless watched streams are the cause. */
 static void begin(struct reload *reload, enum change_cause cause, const struct steer_request *asker,
                   const struct array_set *updated)
@@ -316,10 +332,17 @@ static void begin(struct reload *reload, enum change_cause cause, const struct s
     reload->arrays_before = arrays_share(pipeline_generation(reload->pipeline)->arrays);
     memcpy(change->frames, inputs_frames(reload->inputs), sizeof change->frames);
     monitor_periods(reload->monitor, change->periods);
-    /* A mask and a matrix that fit only each other come one after the other. */
-    if (cause == CHANGE_STREAM || cause == CHANGE_RELOAD)
-        change->retried = reload->refused;
+    if (cause == CHANGE_RELOAD) {
+        /* A reload succeeds only if the loop then has all that its streams hold. */
+        poll_streams(reload);
+        change->reread = reload->pending;
+        array_set_add(&change->reread, &reload->refused);
+    }
     if (updated) {
+        /* A mask and a matrix that fit only each other come one after the other. */
+        struct array_set waiting = held_back(reload);
+        change->retried = reload->refused;
+        array_set_remove(&change->retried, &waiting);
         change->reread = *updated;
         /* cacao writes its gains again on every frame. */
         change->if_different = !array_sets_overlap(updated, &reload->refused);
@@ -363,15 +386,53 @@ static void follow_sampled(struct reload *reload, const struct generation *gener
     replace_sampled(reload, fresh);
 }
 
+static void tell_of_wait(struct reload *reload, const struct generation *generation,
+                         const struct array_set *waiting)
+{
+    for (size_t i = 0; i < generation->arrays->count; i++) {
+        bool waits = waiting->has[i] && reload->pending.has[i];
+        if (waits && !reload->told.has[i]) {
+            const struct named_array *array = &generation->arrays->items[i];
+            struct error report;
+            error_format(
+                &report, ERROR_INPUT,
+                "%s: %s has changed, but waits for `aortc reload`%s; see reconstruct.follow",
+                array->key, array->held->location,
+                watched_streams_held_back(generation, false).has[i] ? "" : " or an open loop");
+            monitor_error(reload->monitor, report.text);
+        }
+        reload->told.has[i] = waits;
+    }
+}
+
+/* Half of a calibration is never taken in place of a half that was refused. */
+static void complete_calibration(const struct reload *reload, const struct generation *generation,
+                                 struct array_set *updated)
+{
+    struct array_set calibration = watched_streams_calibration(generation);
+    if (!array_sets_overlap(updated, &calibration))
+        return;
+    for (size_t i = 0; i < generation->arrays->count; i++)
+        updated->has[i] |= calibration.has[i] && reload->refused.has[i];
+}
+
 static void follow_streams(struct reload *reload)
 {
     const struct generation *generation = pipeline_generation(reload->pipeline);
     follow_sampled(reload, generation);
-    struct array_set updated = watched_streams_poll(&reload->watched, generation);
+    poll_streams(reload);
+    struct array_set updated = reload->pending, waiting = held_back(reload);
+    tell_of_wait(reload, generation, &waiting);
     if (!loop_is_closed(reload->loop) && array_sets_overlap(&reload->when_open, &reload->refused)) {
         array_set_add(&updated, &reload->when_open);
         reload->when_open = (struct array_set){0};
     }
+    /* A matrix that waits keeps the mirrors' modes waiting with it. */
+    if (array_sets_overlap(&waiting, &reload->pending))
+        waiting = watched_streams_calibration(generation);
+    complete_calibration(reload, generation, &updated);
+    array_set_remove(&updated, &waiting);
+    array_set_remove(&reload->pending, &updated);
     if (!array_set_is_empty(&updated))
         begin(reload, CHANGE_STREAM, NULL, &updated);
 }

@@ -9,6 +9,8 @@
 #include "daemon/channels.h"
 #include "daemon/commands.h"
 #include "daemon/describe.h"
+#include "daemon/factor_streams.h"
+#include "daemon/misfits.h"
 #include "daemon/service.h"
 #include "lib/util/log.h"
 
@@ -72,15 +74,37 @@ int supervisor_claim(struct supervisor *self, struct error *err)
     return self->server ? 0 : -1;
 }
 
+/* The first generation is then built again, so that it has them. */
+static int make_factor_streams(struct supervisor *self, const struct arrays *loaded,
+                               struct error *err)
+{
+    struct array_set made = {0};
+    if (factor_streams_make(self->settings, loaded, self->first->modes, &made, err) < 0)
+        return -1;
+    if (array_set_is_empty(&made))
+        return 0;
+    struct arrays *arrays = arrays_load(self->settings, loaded, &made, err);
+    struct generation *without = self->first;
+    self->first = arrays ? generation_create(self->settings, arrays, inputs_frames(self->inputs),
+                                             without, err)
+                         : NULL;
+    arrays_release(arrays);
+    generation_free(without);
+    return self->first ? 0 : -1;
+}
+
 int supervisor_load(struct supervisor *self, struct error *err)
 {
     struct arrays *arrays = arrays_load(self->settings, NULL, NULL, err);
     self->inputs = arrays ? inputs_open(self->settings, arrays, err) : NULL;
     if (self->inputs)
-        self->first =
-            generation_create(self->settings, arrays, inputs_frames(self->inputs), NULL, err);
+        self->first = misfits_create_first(self->settings, arrays, inputs_frames(self->inputs),
+                                           inputs_known(self->inputs), err);
+    /* A loop that is only being checked has claimed nothing, and changes nothing. */
+    bool loaded = self->first && (!self->server || !inputs_known(self->inputs) ||
+                                  make_factor_streams(self, arrays, err) == 0);
     arrays_release(arrays);
-    return self->first ? generation_vet(self->first, NULL, err) : -1;
+    return loaded ? generation_vet(self->first, NULL, err) : -1;
 }
 
 const struct generation *supervisor_first(const struct supervisor *self)

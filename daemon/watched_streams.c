@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/stages/reconstruct.h"
 #include "shm/named_stream.h"
 
 struct watched {
@@ -83,6 +84,41 @@ struct array_set watched_streams_poll(struct watched_streams *streams,
         updated.has[i] = *watched && has_update(*watched, loaded);
     }
     return updated;
+}
+
+/* Of the groups with that role, the matrices that are streams. */
+static struct array_set matrices(const struct generation *generation, enum group_role role)
+{
+    struct array_set set = {0};
+    EACH_PART (part, generation) {
+        if (part->group->kind->role != role || !group_multiplies(part->group))
+            continue;
+        size_t count;
+        const struct named_array *item = arrays_of_group(generation->arrays, part->group, &count);
+        for (; count > 0; item++, count--)
+            set.has[item - generation->arrays->items] =
+                item->option->offset == offsetof(struct multiply_settings, matrix) &&
+                name_to_watch(generation, item);
+    }
+    return set;
+}
+
+struct array_set watched_streams_calibration(const struct generation *generation)
+{
+    struct array_set set = matrices(generation, ROLE_STAGE),
+                     modes = matrices(generation, ROLE_MIRROR);
+    array_set_add(&set, &modes);
+    return set;
+}
+
+/* A closed loop cannot take new modes, and cannot know whether they will follow a new matrix. */
+struct array_set watched_streams_held_back(const struct generation *generation, bool closed)
+{
+    enum matrix_follow follow = PART_SETTINGS(generation->settings, reconstruct)->follow;
+    struct array_set modes = matrices(generation, ROLE_MIRROR);
+    bool waits = follow == MATRIX_FOLLOW_NEVER ||
+                 (follow == MATRIX_FOLLOW_AUTO && closed && !array_set_is_empty(&modes));
+    return waits ? matrices(generation, ROLE_STAGE) : (struct array_set){0};
 }
 
 void watched_streams_close(struct watched_streams *streams)

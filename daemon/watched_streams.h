@@ -15,6 +15,11 @@ struct watched_streams {
 /* The arrays that have had a whole update since the last call, or since they were loaded. */
 struct array_set watched_streams_poll(struct watched_streams *streams,
                                       const struct generation *generation);
+/* The control matrix and the mirrors' modes, as far as they are streams. They fit only each other.
+ */
+struct array_set watched_streams_calibration(const struct generation *generation);
+/* The arrays whose updates must wait, by reconstruct.follow, for a reload or for an open loop. */
+struct array_set watched_streams_held_back(const struct generation *generation, bool closed);
 void watched_streams_close(struct watched_streams *streams);
 
 #endif

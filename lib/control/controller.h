@@ -100,6 +100,13 @@ struct controller_type {
     const float *(*setpoint)(const struct controller *controller);
     /* Work that can wait until the frame is done with. It changes nothing that `save` gives. */
     void (*rest)(struct controller *controller);
+    /* The gains that it has found by itself, or NULL. Needs the next hook. */
+    const float *(*adapted_gains)(const struct controller *controller);
+    /*
+     * Control thread. Turns a copy of those into values for control.gain with which a loop may
+     * start. Returns how many had to be moved towards the gains that the controller started with.
+     */
+    size_t (*gains_as_setting)(const struct controller *controller, float *gains);
 };
 
 static inline const struct controller_type *controller_type(const struct controller *controller)

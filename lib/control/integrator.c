@@ -494,6 +494,22 @@ static void repeat(struct controller *controller)
     controller->part.values[OUTPUT_GAIN] = control_gains(law_of(controller));
 }
 
+static const float *adapted_gains(const struct controller *controller)
+{
+    const struct integrator *self = (const struct integrator *)controller;
+    return self->auto_gain && self->settings->loop_gain != 0 ? auto_gain_values(self->auto_gain)
+                                                             : NULL;
+}
+
+static size_t gains_as_setting(const struct controller *controller, float *gains)
+{
+    const struct integrator *self = (const struct integrator *)controller;
+    size_t moved = stability_restrain(&self->design, gains);
+    for (size_t i = 0; i < self->values.modes; i++)
+        gains[i] = (float)fabs(gains[i] / self->settings->loop_gain);
+    return moved;
+}
+
 static const float *setpoint(const struct controller *controller)
 {
     return control_setpoint(law_of(controller));
@@ -586,4 +602,6 @@ const struct controller_type integrator_controller = {
     .repeat = repeat,
     .setpoint = setpoint,
     .rest = rest,
+    .adapted_gains = adapted_gains,
+    .gains_as_setting = gains_as_setting,
 };

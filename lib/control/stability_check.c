@@ -254,3 +254,19 @@ int stability_check_slow_modes(const struct control_design *design, const float 
             return -1;
     return 0;
 }
+
+size_t stability_restrain(const struct control_design *design, float *gains)
+{
+    enum { STEPS = 200 };
+    struct control_design tried = *design;
+    tried.gain = gains;
+    struct stability stability = {0};
+    size_t moved = 0;
+    for (size_t mode = 0; mode < design->modes; mode++) {
+        int step = 0;
+        for (; step < STEPS && check_mode(&tried, mode, 0, &stability, NULL) < 0; step++)
+            gains[mode] += 0.1F * (design->gain[mode] - gains[mode]);
+        moved += step > 0;
+    }
+    return moved;
+}

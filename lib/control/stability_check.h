@@ -25,5 +25,10 @@ int stability_check(const struct control_design *design, const struct control_de
 /* The same for the modes of slow sensors alone, whose periods may have changed. */
 int stability_check_slow_modes(const struct control_design *design, const float *periods,
                                struct error *err);
+/*
+ * Moves each of `gains` that stability_check would refuse towards the design's own gain, until it
+ * would not. Returns how many it moved.
+ */
+size_t stability_restrain(const struct control_design *design, float *gains);
 
 #endif

@@ -261,6 +261,12 @@ static void serve_errand(struct loop *loop)
 
 static void answer_report(struct loop *loop)
 {
+    const struct output *written = publisher_find_overwritten(loop->publisher, loop->generation);
+    if (written) {
+        loop->counts.overwrites++;
+        memcpy(loop->counts.overwritten, stream_info(written->stream)->name,
+               sizeof loop->counts.overwritten);
+    }
     loop->report = loop->counts;
     loop->report.missed =
         loop->device_failures + frame_sets_report(loop->sets, loop->report.sensors);
@@ -508,6 +514,30 @@ struct generation *loop_adopt(struct loop *loop, struct generation *next,
     else if (!adoption.old)
         refuse_while_closed(loop, next, err);
     return adoption.old;
+}
+
+struct gains_errand {
+    float *gains;
+    bool found;
+};
+
+static void copy_gains(struct loop *loop, void *argument)
+{
+    struct gains_errand *errand = argument;
+    const struct controller *controller = loop->generation->controller;
+    const float *gains = controller && controller_type(controller)->adapted_gains
+                             ? controller_type(controller)->adapted_gains(controller)
+                             : NULL;
+    if (gains)
+        memcpy(errand->gains, gains, loop->generation->modes * sizeof *gains);
+    errand->found = gains;
+}
+
+bool loop_read_adapted_gains(struct loop *loop, float *gains)
+{
+    struct gains_errand errand = {0};
+    errand.gains = gains;
+    return send(loop, copy_gains, &errand) && errand.found;
 }
 
 struct event_errand {

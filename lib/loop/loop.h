@@ -49,6 +49,9 @@ struct closing loop_close(struct loop *loop, bool blend);
 /* Starts the ramp. Returns loop_zeros_reached as it was before. */
 uint64_t loop_zero(struct loop *loop);
 
+/* Copies a gain for each mode. False if the loop has no gains that adapt. */
+bool loop_read_adapted_gains(struct loop *loop, float *gains);
+
 /* These need no errand. */
 bool loop_is_closed(const struct loop *loop);
 bool loop_is_zeroing(const struct loop *loop);
@@ -66,6 +69,8 @@ struct loop_report {
     uint64_t rejected_for[SENSORS_MAX]; /* by the sensor whose frame was to blame, if any was */
     bool flowing;                       /* all sensors are */
     struct sensor_report sensors[SENSORS_MAX];
+    uint64_t overwrites;                   /* from publisher_find_overwritten */
+    char overwritten[STREAM_NAME_MAX + 1]; /* the last such stream */
     struct pipeline_readings readings;
     size_t modes;
     const float *mean_squares; /* lasts until the next call */

@@ -65,6 +65,26 @@ const struct output *publisher_observe(struct publisher *publisher, struct pipel
     return written;
 }
 
+const struct output *publisher_find_overwritten(struct publisher *publisher,
+                                                const struct generation *generation)
+{
+    for (size_t i = 0; i < generation->vector_count; i++) {
+        struct output *output = &publisher->outputs[i];
+        if (generation->vectors[i].drives_mirror || !output->stream)
+            continue;
+        /* A count that has gone back is that of a stream made anew, which is followed elsewhere. */
+        uint64_t count = stream_count(output->stream);
+        bool written = output->observed && count > output->count;
+        output->observed = true;
+        output->count = count;
+        if (written && clock_now_ns() >= output->quiet_until_ns) {
+            output->quiet_until_ns = clock_now_ns() + 10 * NS_PER_S;
+            return output;
+        }
+    }
+    return NULL;
+}
+
 static bool is_mirror(const struct vector *vector)
 {
     return vector->part->type->group.scope == SCOPE_MIRROR;

@@ -9,9 +9,10 @@
 struct output {
     struct stream *stream;
     struct writer *writer;
-    /* For a mirror; only the loop's thread uses these. */
+    /* Only the loop's thread uses these. */
     bool observed;
-    uint64_t count; /* the cnt0 that it has unless another program wrote it */
+    uint64_t count;         /* the cnt0 that it has unless another program wrote it */
+    int64_t quiet_until_ns; /* see publisher_find_overwritten */
 };
 
 /* A loop has an output for each of its generation's vectors, and then these. */
@@ -34,6 +35,12 @@ struct output *publisher_output(struct publisher *publisher, size_t index);
  */
 const struct output *publisher_observe(struct publisher *publisher, struct pipeline *pipeline,
                                        bool all);
+/*
+ * An output other than a mirror's that another program has written since the last call, or NULL.
+ * The same output is given at most once in ten seconds.
+ */
+const struct output *publisher_find_overwritten(struct publisher *publisher,
+                                                const struct generation *generation);
 /* Fetches the memory of the mirrors, or else of the last output, while a device is at work. */
 void publisher_prepare(const struct publisher *publisher, const struct generation *generation);
 /*

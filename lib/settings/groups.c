@@ -9,7 +9,7 @@
 #include "shm/slice_map.h"
 
 /* In the order of their enumerations. */
-static const char *const versions[] = {"2.00", "2.01", "input", NULL};
+static const char *const versions[] = {"input", "2.00", "2.01", NULL};
 static const char *const waits[] = {"semaphore", "spin", "auto", NULL};
 static const char *const syncs[] = {"time", "count", "latest", NULL};
 static const char *const rings[] = {"auto", "false", "true", NULL};

@@ -17,10 +17,16 @@ struct reconstruct {
     float *reference_term;
 };
 
+/* In the order of their enumeration. */
+static const char *const follow_words[] = {"auto", "always", "never", NULL};
+
 #define SETTINGS struct reconstruct_settings
 static const struct option options[] = {
     {"matrix", AT(multiply.matrix), OPTION_ARRAY, LIVE, .required = true,
      .help = "The control matrix W"},
+    {KEY(follow), OPTION_CHOICE, LIVE, .words = follow_words,
+     .help = "When a matrix in a stream is taken without a reload. auto waits for an open loop if "
+             "a mirror's modes are a stream too"},
     {"layout", AT(multiply.layout), OPTION_CHOICE, LIVE, .words = layout_words,
      .help = "auto takes the one that fits. If both do, a cube is slice-per-output, and a flat "
              "array must be symmetric"},

@@ -5,8 +5,11 @@
 #include "lib/part/multiply.h"
 #include "lib/stages/stage.h"
 
+enum matrix_follow { MATRIX_FOLLOW_AUTO, MATRIX_FOLLOW_ALWAYS, MATRIX_FOLLOW_NEVER };
+
 struct reconstruct_settings {
     struct multiply_settings multiply;
+    enum matrix_follow follow;
     bool normalize_modes;
     char *output;
 };

@@ -18,11 +18,11 @@ static const struct {
     const char *name;
     size_t least, most;
 } verbs[] = {
-    [STEER_OPEN] = {"open", 0, 0},     [STEER_CLOSE] = {"close", 0, 1},
-    [STEER_ZERO] = {"zero", 0, 0},     [STEER_SET] = {"set", 2, OPERANDS_MAX},
-    [STEER_LOAD] = {"load", 1, 1},     [STEER_GET] = {"get", 0, 1},
-    [STEER_RELOAD] = {"reload", 0, 0}, [STEER_RESOLVED] = {"resolved", 0, 0},
-    [STEER_ARRAY] = {"array", 1, 2},
+    [STEER_OPEN] = {"open", 0, 0},         [STEER_CLOSE] = {"close", 0, 1},
+    [STEER_ZERO] = {"zero", 0, 0},         [STEER_SET] = {"set", 2, OPERANDS_MAX},
+    [STEER_LOAD] = {"load", 1, 1},         [STEER_GET] = {"get", 0, 1},
+    [STEER_RELOAD] = {"reload", 0, 0},     [STEER_RESOLVED] = {"resolved", 0, 0},
+    [STEER_SNAPSHOT] = {"snapshot", 0, 0}, [STEER_ARRAY] = {"array", 1, 2},
 };
 
 static const char *const outcomes[] = {
@@ -118,8 +118,8 @@ int steer_request_parse(char *line, size_t length, struct steer_request *request
         verb++;
     if (verb == COUNT_OF(verbs))
         return fail_input(err,
-                          "'%.40s' is not open, close, zero, set, load, get, reload, resolved or "
-                          "array; fields are separated by tabs",
+                          "'%.40s' is not open, close, zero, set, load, get, reload, resolved, "
+                          "snapshot or array; fields are separated by tabs",
                           name);
     char *operands[OPERANDS_MAX] = {0};
     size_t count = 0;

@@ -20,6 +20,7 @@ enum steer_verb {
     STEER_GET,
     STEER_RELOAD,
     STEER_RESOLVED,
+    STEER_SNAPSHOT,
     STEER_ARRAY
 };
 

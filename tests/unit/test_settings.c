@@ -26,7 +26,7 @@ static void two_lines_get_the_defaults(void **state)
     assert_string_equal(settings->name, "ao");
     assert_string_equal(settings_input(settings, 0)->stream, "wfs");
     assert_string_equal(PART_SETTINGS(settings, reconstruct)->multiply.matrix, "/etc/m.fits");
-    assert_string_equal(settings->streams.version, "2.00");
+    assert_string_equal(settings->streams.version, "input");
     assert_int_equal(settings->streams.permissions, 0660);
     assert_true(PART_SETTINGS(settings, reconstruct)->multiply.present &&
                 !PART_SETTINGS(settings, control)->policy.present);
@@ -79,7 +79,7 @@ static void files_as_people_save_them_read_alike(void **state)
     (void)state;
     static const char clean[] =
         LEAST_SETTINGS "control = { gain = [1.0, 0.5]; loop_gain = 1.0; };\n"
-                       "streams = { version = \"2.00\"; permissions = \"0660\"; };";
+                       "streams = { version = \"input\"; permissions = \"0660\"; };";
     static const char *const forms[] = {
         "\xef\xbb\xbf" LEAST_SETTINGS "control = {\r\n gain = [1.0, 0.5]; # one\r\n};\r\n",
         LEAST_SETTINGS "# old\rcontrol = { gain = [1.0, 0.5]; }; // no newline",
@@ -87,7 +87,7 @@ static void files_as_people_save_them_read_alike(void **state)
         LEAST_SETTINGS "control : { gain = (+1L, .5,), loop_gain = \"1\" }",
         LEAST_SETTINGS "control\xc2\xa0= { gain = [0x1,5E-1]; /* \" @include */ };",
         LEAST_SETTINGS "control = { gain = [1.,0.5]; limit = \"None\"; }; streams = { version = "
-                       "2.00; permissions = 0660; };",
+                       "\"Input\"; permissions = 0660; };",
         "input = { stream = \"wfs\"; wait = \"Auto\"; }; control = { gain = [1, 0.5]; };"
         "reconstruct = { matrix = \"./m\" \".fits\"; precision = \"FLOAT32\"; normalize_modes = "
         "False; };",
@@ -99,6 +99,9 @@ static void files_as_people_save_them_read_alike(void **state)
         settings_free(settings);
     }
     settings_free(expected);
+    struct settings *unquoted = must_parse(LEAST_SETTINGS "streams = { version = 2.00; };");
+    assert_string_equal(unquoted->streams.version, "2.00");
+    settings_free(unquoted);
 }
 
 static void unknown_keys_name_their_line_and_the_nearest(void **state)
@@ -166,7 +169,7 @@ static void mistakes_name_their_cause(void **state)
         {"realtime = { priority = 1.5; };", "not a whole number"},
         {"realtime = { lock_memory = 2; };", "neither true nor false"},
         {"streams = { permissions = 432; };", "not an octal mode"},
-        {"streams = { version = \"1.04\"; };", "is not \"2.00\", \"2.01\" or"},
+        {"streams = { version = \"1.04\"; };", "is not \"input\", \"2.00\" or"},
         {"centroid = { grid = 8; };", ":3: centroid.size is required"},
         {"centroid = { grid = [1, 2, 3]; };", "one number or two"},
         {"project = { modes = \"m\"; devices = [\"gpu0\"]; };", "is not a device"},

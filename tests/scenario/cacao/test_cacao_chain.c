@@ -11,7 +11,7 @@ enum { MODEVALWFS, MODEVALDM, MODEVALOL, VECTORS };
 
 /* cacao's defaults, and the latency that the file's delay stands for. */
 static const double LOOPGAIN = 0.01, LOOPMULT = 0.95, LOOPLIMIT = 1, WFSFACT = 0.893;
-static const double LATENCY = 3.5;
+static const double LATENCY = 3.2;
 
 struct site {
     const float *wfsdark, *wfsmask, *wfsref, *modes_wfs, *dm_modes;
