@@ -187,7 +187,7 @@ def test_the_recipe_closes_the_example_and_finds_the_nights_profile():
             expected = float(re.search(r"expect (\d+) nm", report)[1])
             # The expected error leaves out the lag, which in this wind is as large again.
             assert expected < telescope.error(400) < 2.5 * expected
-            assert loop.status()["closed"]
+            assert loop.status()["loop"] == "closed"
         finally:
             telescope.stopping = True
             telescope.join()
