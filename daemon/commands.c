@@ -154,6 +154,9 @@ static void answer(struct commands *commands, const struct command_targets *targ
         text = array_report(reload_settings(targets->reload), reload_arrays(targets->reload),
                             request, &err);
         done = text;
+    } else if (request->verb == STEER_RING) {
+        done = ring_service_offer(targets->ring, targets->loop, reload_settings(targets->reload),
+                                  &err) == 0;
     } else {
         done = steer(commands, targets, request, &err) == 0;
     }

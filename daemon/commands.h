@@ -2,7 +2,7 @@
 #ifndef DAEMON_COMMANDS_H
 #define DAEMON_COMMANDS_H
 
-#include "daemon/reload.h"
+#include "daemon/ring_service.h"
 
 /* What commands act on. */
 struct command_targets {
@@ -12,6 +12,7 @@ struct command_targets {
     struct outputs *outputs;
     struct reload *reload;
     struct monitor *monitor;
+    struct ring_service *ring;
 };
 
 /* Start from all zero. The server lets no more requests wait than it holds. */

@@ -119,7 +119,8 @@ static struct generation *hand_over(struct change *change, struct generation *ne
         check_still_wanted(change, err) == 0 ? open_sampled(next, present, err) : NULL;
     if (!sampled)
         return NULL;
-    log_generation(next, present);
+    if (!change->routine)
+        log_generation(next, present);
     char key[SETTINGS_KEY_SIZE];
     const struct named_array *array = pipeline_needs_open_loop(change->pipeline, next, key)
                                           ? arrays_find(next->arrays, key)

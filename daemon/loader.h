@@ -34,6 +34,7 @@ struct change {
     struct array_set reread;  /* to read again; the loader adds those that the request implies */
     struct array_set retried; /* more of them, which are left out if they spoil the change */
     bool if_different;        /* hand over nothing if the arrays turn out to be those in use */
+    bool routine;             /* a tuner's update, which is not logged */
     int sender;               /* from steer_sender_watch */
     FILE *reply;              /* receives the change's warnings; may be NULL */
     int done_descriptor;      /* an eventfd, written when it ends */

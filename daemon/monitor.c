@@ -372,11 +372,28 @@ static void fill_warning(struct monitor *monitor)
     memcpy(monitor->status.card_warning, text, strlen(text) + 1);
 }
 
+static void fill_fall_back(struct monitor *monitor, const struct loop_report *report)
+{
+    if (report->fallen_back && !monitor->status.fallen_back)
+        log_warning("the residual jumped, so the integrator has taken over from the predictor");
+    monitor->status.fallen_back = report->fallen_back;
+}
+
+static void fill_tuner(struct status *status, const struct tuner_findings *findings)
+{
+    status->tuned = findings;
+    status->tuner_updates = findings ? findings->updates : NAN;
+    status->tuner_predicted_modes = findings ? findings->predicted_modes : NAN;
+    status->tuner_sensor_gain = findings ? findings->sensor_gain : NAN;
+    status->tuner_improvement = findings ? findings->improvement : NAN;
+}
+
 static void update(struct monitor *monitor, int64_t wait_ns)
 {
     struct loop_report report;
     if (monitor->loop && loop_report(monitor->loop, wait_ns, &report)) {
         log_news(monitor, &report);
+        fill_fall_back(monitor, &report);
         fill_counts(monitor, &report);
         fill_units(monitor, &report);
         monitor->report = report;
@@ -472,6 +489,7 @@ struct monitor *monitor_start(const struct settings *settings, struct recorder *
     snprintf(monitor->status.input, sizeof monitor->status.input, "%s",
              settings_input(settings, 0)->stream);
     monitor->status.flux = NAN;
+    fill_tuner(&monitor->status, NULL);
     sem_init(&monitor->ending, 0, 0);
     struct streams_settings streams = settings->streams;
     streams.version = (char *)stream_version_for(settings);
@@ -545,6 +563,13 @@ void monitor_refresh(struct monitor *monitor)
 {
     pthread_mutex_lock(&monitor->mutex);
     update(monitor, 2 * REPORT_WAIT_NS);
+    pthread_mutex_unlock(&monitor->mutex);
+}
+
+void monitor_tuner(struct monitor *monitor, const struct tuner_findings *findings)
+{
+    pthread_mutex_lock(&monitor->mutex);
+    fill_tuner(&monitor->status, findings);
     pthread_mutex_unlock(&monitor->mutex);
 }
 

@@ -5,6 +5,7 @@
 #ifndef DAEMON_MONITOR_H
 #define DAEMON_MONITOR_H
 
+#include "lib/loop/frame_ring.h"
 #include "lib/loop/loop.h"
 
 struct monitor;
@@ -31,6 +32,9 @@ void monitor_watch(struct monitor *monitor, struct loop *loop, const struct pipe
 void monitor_refresh(struct monitor *monitor);
 /* For each sensor: in how many sets each of its recent frames was used, or 0 if that is unknown. */
 void monitor_periods(struct monitor *monitor, double periods[SENSORS_MAX]);
+
+/* What the tuner has found, or NULL while the loop has none. */
+void monitor_tuner(struct monitor *monitor, const struct tuner_findings *findings);
 
 /* Logs it, and makes it the status's last_error. */
 void monitor_error(struct monitor *monitor, const char *text);

@@ -38,7 +38,7 @@ struct reload {
     struct array_set told;      /* those of them whose wait has been reported */
     struct array_set refused;   /* watched arrays whose last update was not taken */
     struct array_set when_open; /* those of them that wait for the loop to open */
-    bool streams_first;
+    bool streams_first, tuned;
     unsigned signals_taken; /* of service_reloads_requested */
     bool recovering;        /* the last change of plan was for a loss, and not for a return */
     int64_t plan_retry_ns;
@@ -200,7 +200,9 @@ static void accept_change(struct reload *reload)
     array_set_remove(&reload->refused, &change->retried);
     replace_sampled(reload, change->sampled);
     inputs_try_again(reload->inputs);
-    log_notice("generation %" PRIu64 " is in effect (%s)", reload->number, causes[change->cause]);
+    if (!change->routine)
+        log_notice("generation %" PRIu64 " is in effect (%s)", reload->number,
+                   causes[change->cause]);
     if (reload->asker) {
         monitor_refresh(reload->monitor);
         steer_reply(reload->asker,
@@ -315,8 +317,8 @@ static void poll_streams(struct reload *reload)
 }
 
 /* `updated` is NULL unless watched streams are the cause. */
-static void begin(struct reload *reload, enum change_cause cause, const struct steer_request *asker,
-                  const struct array_set *updated)
+static void describe_change(struct reload *reload, enum change_cause cause,
+                            const struct steer_request *asker, const struct array_set *updated)
 {
     struct change *change = &reload->change;
     *change = (struct change){
@@ -349,10 +351,44 @@ static void begin(struct reload *reload, enum change_cause cause, const struct s
     }
     if (cause == CHANGE_RELOAD)
         service_reload_begins();
-    struct error err;
     reload->asker = asker;
-    if ((asker && copy_request(change, asker, &err) < 0) || loader_start(change, &err) < 0)
+}
+
+void reload_expect_tuner(struct reload *reload, bool tuned)
+{
+    reload->tuned = tuned;
+}
+
+static bool is_tuners_update(const struct reload *reload, const struct steer_request *request)
+{
+    if (!reload->tuned || !request || request->verb != STEER_SET || request->more_count == 0)
+        return false;
+    bool dithers = strcmp(request->key, "control.dither") == 0;
+    for (size_t i = 0; i < request->more_count; i++)
+        dithers |= strcmp(request->more[i].key, "control.dither") == 0;
+    return dithers;
+}
+
+static void start_loader(struct reload *reload, const struct steer_request *request)
+{
+    struct change *change = &reload->change;
+    change->routine = is_tuners_update(reload, request);
+    struct error err;
+    if ((request && copy_request(change, request, &err) < 0) || loader_start(change, &err) < 0)
         conclude(reload, &err);
+}
+
+static void begin(struct reload *reload, enum change_cause cause, const struct steer_request *asker,
+                  const struct array_set *updated)
+{
+    describe_change(reload, cause, asker, updated);
+    start_loader(reload, asker);
+}
+
+void reload_set(struct reload *reload, const char *key, const char *value)
+{
+    describe_change(reload, CHANGE_SET, NULL, NULL);
+    start_loader(reload, &(struct steer_request){STEER_SET, key, .value = value});
 }
 
 /* The server lets no more requests wait than the queue holds. */

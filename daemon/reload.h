@@ -32,6 +32,10 @@ int reload_vet_periods(struct reload *reload, struct error *err);
 
 /* For `set`, `load` and `reload`, which are answered once they have taken effect. */
 void reload_queue(struct reload *reload, const struct steer_request *request);
+/* While the loop has a tuner, a `set` with control.dither among other keys is not logged. */
+void reload_expect_tuner(struct reload *reload, bool tuned);
+/* While no change is under way: starts a `set` of the daemon's own. */
+void reload_set(struct reload *reload, const char *key, const char *value);
 /* Unless a change is under way, starts the most urgent one that is due. */
 void reload_start_next(struct reload *reload);
 bool reload_is_busy(const struct reload *reload);

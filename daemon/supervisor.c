@@ -25,6 +25,7 @@ struct supervisor {
     struct monitor *monitor;
     struct steer_server *server;
     struct commands commands;
+    struct ring_service ring;
     struct reload *reload;
     struct inputs *inputs;
     struct channel_notes channel_notes;
@@ -158,6 +159,7 @@ int supervisor_open(struct supervisor *self, struct error *err)
     self->sampled = reload_open_sampled(self->reload, generation, err);
     if (!self->sampled)
         return -1;
+    self->ring.modes = generation->modes;
     log_generation(generation, NULL);
     log_plan(generation, self->pool);
     struct error warning = {0};
@@ -190,6 +192,7 @@ static void end_loop(struct supervisor *self)
     if (self->monitor)
         monitor_watch(self->monitor, NULL, NULL);
     loop_free(self->loop);
+    ring_service_withdraw(&self->ring);
     pipeline_free(self->pipeline);
     outputs_close(self->outputs);
     self->loop = NULL;
@@ -248,7 +251,9 @@ int supervisor_serve(struct supervisor *self, struct error *err)
                             self->outputs);
         commands_serve(&self->commands, self->server,
                        &(struct command_targets){self->loop, self->pipeline, self->inputs,
-                                                 self->outputs, self->reload, self->monitor});
+                                                 self->outputs, self->reload, self->monitor,
+                                                 &self->ring});
+        ring_service_follow(&self->ring, self->pipeline, self->reload, self->monitor);
         reload_start_next(self->reload);
     }
     return 0;

@@ -14,7 +14,9 @@ enum {
     MAX_STEP,
     SETPOINT,
     MIX,
-    KEEP,    /* 1 − mix */
+    KEEP,      /* 1 − mix */
+    GIVEN_MIX, /* those two, whether or not the controller has fallen back */
+    GIVEN_KEEP,
     TO_TRUE, /* 1 / sensor gain */
     TRUE_SETPOINT,
     LIMIT_IN_USE, /* INFINITY for the other modes */
@@ -60,6 +62,7 @@ struct control {
     struct history integrator;
     struct history disturbances;
     bool predictor_prepared, response_prepared;
+    bool fallen_back;
 
     /* The step under way, or the last one. */
     enum step_kind kind;
@@ -91,8 +94,8 @@ static int take_vectors(struct control *control, const struct control_setup *set
         vectors[LIMIT_IN_USE][i] = control->in_use[i] ? setup->limit[i] : INFINITY;
         vectors[CUT_IGNORED][i] = control->in_use[i] ? 0 : INFINITY;
         bool predicts = setup->predictor && setup->gain[i] != 0;
-        vectors[MIX][i] = predicts ? (float)setup->mix[i] : 0;
-        vectors[KEEP][i] = predicts ? (float)(1 - setup->mix[i]) : 1;
+        vectors[MIX][i] = vectors[GIVEN_MIX][i] = predicts ? (float)setup->mix[i] : 0;
+        vectors[KEEP][i] = vectors[GIVEN_KEEP][i] = predicts ? (float)(1 - setup->mix[i]) : 1;
         vectors[TO_TRUE][i] = setup->sensor_gain ? 1 / setup->sensor_gain[i] : 1;
         if (vectors[TO_TRUE][i] != 1)
             control->to_true = vectors[TO_TRUE];
@@ -517,6 +520,31 @@ void control_take_command(struct control *control, const float *command)
     control->response_prepared = false;
 }
 
+void control_fall_back(struct control *control)
+{
+    for (size_t i = 0; i < control->modes; i++)
+        if (control->vectors[MIX][i] > 0) {
+            history_at(&control->integrator, 0)[i] = control_command(control)[i];
+            control->fallen_back = true;
+        }
+    control_set_fallen_back(control, control->fallen_back);
+}
+
+bool control_has_fallen_back(const struct control *control)
+{
+    return control->fallen_back;
+}
+
+void control_set_fallen_back(struct control *control, bool fallen_back)
+{
+    float **vectors = control->vectors;
+    control->fallen_back = fallen_back;
+    for (size_t i = 0; i < control->modes; i++) {
+        vectors[MIX][i] = fallen_back ? 0 : vectors[GIVEN_MIX][i];
+        vectors[KEEP][i] = fallen_back ? 1 : vectors[GIVEN_KEEP][i];
+    }
+}
+
 const bool *control_in_use(const struct control *control)
 {
     return control->in_use;
@@ -557,6 +585,11 @@ const float *control_gains(const struct control *control)
 size_t control_saturated(const struct control *control)
 {
     return control->kind == STEP_CLOSED ? count_beyond(control, 1) : 0;
+}
+
+bool control_was_cut(const struct control *control)
+{
+    return control->corrected || control_saturated(control) > 0;
 }
 
 /* The products can take much of a frame's period, and a change of gain must not repeat them. */

@@ -55,6 +55,8 @@ void control_correct(struct control *control, size_t first, size_t count, const 
                      bool wild);
 /* How many of the modes in use the limit cut in the draft. */
 size_t control_saturated(const struct control *control);
+/* Whether a limit or a mirror cut the last step. */
+bool control_was_cut(const struct control *control);
 /* No gain adapts on a frame that is `saturated`. */
 void control_commit(struct control *control, bool saturated);
 /* For frames that were missed or rejected: the mirror held its shape through them. */
@@ -63,6 +65,12 @@ void control_hold(struct control *control, uint64_t frames);
 void control_prepare(struct control *control);
 /* Carries on from that command, except where it is not finite. It needs no padding. */
 void control_take_command(struct control *control, const float *command);
+
+/* From now on no mode is predicted, and each one's integrator carries on from its command. */
+void control_fall_back(struct control *control);
+bool control_has_fallen_back(const struct control *control);
+/* Takes over that fact from an earlier controller or a saved state, and changes no other state. */
+void control_set_fallen_back(struct control *control, bool fallen_back);
 
 /* For each mode: whether it has a gain and a limit other than 0. */
 const bool *control_in_use(const struct control *control);

@@ -4,11 +4,14 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
+#include "lib/control/command_dither.h"
 #include "lib/control/control_jobs.h"
 #include "lib/control/control_law.h"
 #include "lib/control/offloaded.h"
+#include "lib/control/predictor_guard.h"
 #include "lib/control/stability.h"
 #include "lib/control/stability_check.h"
 
@@ -24,10 +27,10 @@ struct modal_values {
     size_t modes;
     float *gain, *mult, *limit, *max_step, *setpoint, *sensor_gain, *least_gain, *most_gain;
     float *error_gain; /* the share of the true error in what is integrated */
-    float *rounded_mix;
+    float *rounded_mix, *dither;
     double *mix;
 };
-enum { MODAL_VECTORS = 10 };
+enum { MODAL_VECTORS = 11 };
 
 struct integrator {
     struct controller controller;
@@ -39,11 +42,16 @@ struct integrator {
     struct offloaded
         *offloaded; /* NULL unless the pseudo-open loop has slow mirrors to allow for */
     size_t added_offloaded;
+    struct command_dither *dither;           /* or NULL */
+    struct predictor_guard *predictor_guard; /* or NULL */
+    size_t added_tuning;
+    double *no_mix; /* zeros, with that guard */
     struct modal_values values;
     struct control_design design;
-    size_t added_gains; /* the place of the automatic gains' added state */
-    bool has_frame;     /* the step under way is not one between frames */
-    float *expanded;    /* room for a sampled value with its ranges laid over it */
+    const float *measured; /* of the step under way, or NULL for one between frames */
+    bool closed;           /* and whether it follows them */
+    size_t added_gains;    /* the place of the automatic gains' added state */
+    float *expanded;       /* room for a sampled value with its ranges laid over it */
 };
 
 #define SETTINGS struct control_settings
@@ -90,6 +98,11 @@ static const struct option options[] = {
      .help = "A filter over past pseudo-open-loop modes, newest first. Needs delay"},
     {KEY(predictor_mix), OPTION_PER_MODE, LIVE, .fallback = 1, RANGE(0, 1),
      .help = "The prediction's share of the command. A mode with no gain gets none"},
+    {KEY(predictor_guard), OPTION_BOOL, LIVE,
+     .help = "When the residual jumps, the integrator takes over until predictor or predictor_mix "
+             "changes"},
+    {KEY(dither), OPTION_PER_MODE, LIVE, RANGE(0, FLT_MAX),
+     .help = "The size of a random ± step that is added to a closed loop's command on each frame"},
     {KEY(modal_response), OPTION_ARRAY, LIVE, .unset = "none",
      .help = "The control matrix times the response, [modes, modes]. Turns on pseudo-open-loop "
              "control. Needs delay"},
@@ -137,6 +150,9 @@ static void destroy(struct part *part)
 {
     struct integrator *self = (struct integrator *)part;
     control_free(self->law);
+    command_dither_free(self->dither);
+    predictor_guard_free(self->predictor_guard);
+    free(self->no_mix);
     offloaded_free(self->offloaded);
     free(self->controller.offloaded);
     error_filter_free(self->filter);
@@ -154,7 +170,7 @@ static struct modal_values lay_out(size_t modes, float *room, double *mix)
     float **vectors[MODAL_VECTORS] = {&values.gain,       &values.mult,      &values.limit,
                                       &values.max_step,   &values.setpoint,  &values.sensor_gain,
                                       &values.least_gain, &values.most_gain, &values.rounded_mix,
-                                      &values.error_gain};
+                                      &values.error_gain, &values.dither};
     for (size_t i = 0; room && i < MODAL_VECTORS; i++)
         *vectors[i] = room + i * modes;
     values.mix = mix;
@@ -176,6 +192,7 @@ static int expand_settings(const struct part_setup *setup, const struct modal_va
         part_expand(setup, "setpoint", modes, values->setpoint, err) < 0 ||
         part_expand(setup, "sensor_gain", modes, values->sensor_gain, err) < 0 ||
         part_expand(setup, "max_gain", modes, values->most_gain, err) < 0 ||
+        part_expand(setup, "dither", modes, values->dither, err) < 0 ||
         part_expand(setup, "predictor_mix", modes, values->rounded_mix, err) < 0)
         return -1;
     for (size_t i = 0; i < modes; i++) {
@@ -326,6 +343,45 @@ static int follow_slow_mirrors(struct integrator *self, const struct part_setup 
     return 0;
 }
 
+static int add_dither(struct integrator *self, struct error *err)
+{
+    const struct modal_values *values = &self->values;
+    bool any = false;
+    for (size_t i = 0; i < values->modes; i++) {
+        if (!control_in_use(self->law)[i])
+            values->dither[i] = 0;
+        any |= values->dither[i] > 0;
+    }
+    if (!any)
+        return 0;
+    self->dither =
+        command_dither_create(values->modes, values->dither, values->limit, values->max_step, err);
+    return self->dither ? 0 : -1;
+}
+
+static int add_predictor_guard(struct integrator *self, struct error *err)
+{
+    size_t modes = self->values.modes;
+    if (!self->settings->predictor_guard)
+        return 0;
+    self->no_mix = calloc(modes, sizeof *self->no_mix);
+    if (!self->no_mix)
+        return fail_memory(err);
+    self->predictor_guard = predictor_guard_create(modes, control_in_use(self->law), err);
+    return self->predictor_guard ? 0 : -1;
+}
+
+/* The dither and the predictor's guard share a piece of state, in which an absent one has zeros. */
+struct tuning_piece {
+    size_t fallen_back, guard, dither, size;
+};
+
+static struct tuning_piece tuning_piece(size_t modes)
+{
+    size_t dither = 1 + predictor_guard_state_size(modes);
+    return (struct tuning_piece){0, 1, dither, dither + command_dither_state_size(modes)};
+}
+
 static int set_up(struct integrator *self, const struct part_setup *setup, struct error *err)
 {
     size_t modes = setup->input.count;
@@ -351,6 +407,11 @@ static int set_up(struct integrator *self, const struct part_setup *setup, struc
     if (self->auto_gain)
         self->added_gains =
             part_add_state(&self->controller.part, "gains", auto_gain_added_size(self->auto_gain));
+    if (add_dither(self, err) < 0 || add_predictor_guard(self, err) < 0)
+        return -1;
+    if (self->dither || self->predictor_guard)
+        self->added_tuning =
+            part_add_state(&self->controller.part, "tuning", tuning_piece(modes).size);
     return follow_slow_mirrors(self, setup, err);
 }
 
@@ -408,13 +469,36 @@ static void describe(const struct part *part, char *text, size_t size)
              self->auto_gain ? "; automatic gains" : "");
 }
 
+static struct control_design without_predictor(const struct integrator *self)
+{
+    struct control_design design = self->design;
+    design.mix = self->no_mix;
+    return design;
+}
+
+static int vet_fall_back(const struct integrator *self, const struct integrator *previous,
+                         const float *periods, struct error *err)
+{
+    if (!self->predictor_guard || !self->jobs.predictor)
+        return 0;
+    bool was_checked = previous && previous->predictor_guard;
+    struct control_design design = without_predictor(self),
+                          checked = without_predictor(was_checked ? previous : self);
+    if (stability_check(&design, was_checked ? &checked : NULL, periods, err) < 0)
+        return fail_prefix(err, "control.predictor_guard needs a stable integrator");
+    return 0;
+}
+
 static int vet(const struct part *part, const struct part_setup *setup, struct error *err)
 {
     const struct integrator *self = (const struct integrator *)part,
                             *previous = (const struct integrator *)setup->previous;
     if (previous == self)
         return stability_check_slow_modes(&self->design, setup->periods, err);
-    return stability_check(&self->design, previous ? &previous->design : NULL, setup->periods, err);
+    if (stability_check(&self->design, previous ? &previous->design : NULL, setup->periods, err) <
+        0)
+        return -1;
+    return vet_fall_back(self, previous, setup->periods, err);
 }
 
 static struct control *law_of(const void *integrator)
@@ -422,22 +506,53 @@ static struct control *law_of(const void *integrator)
     return ((const struct integrator *)integrator)->law;
 }
 
+static const float *command(const struct controller *controller)
+{
+    const struct integrator *self = (const struct integrator *)controller;
+    const float *dithered = self->dither ? command_dither_sent(self->dither) : NULL;
+    return dithered ? dithered : control_command(self->law);
+}
+
+/* The mirrors keep the last dither, so the law has to carry on from a command that includes it. */
+static void absorb_dither(struct integrator *self)
+{
+    if (!self->dither || !command_dither_sent(self->dither))
+        return;
+    control_take_command(self->law, command_dither_sent(self->dither));
+    command_dither_forget(self->dither);
+}
+
+static void begin_step(struct integrator *self, const float *modes, bool closed)
+{
+    self->measured = modes;
+    self->closed = closed;
+    if (!closed)
+        absorb_dither(self);
+}
+
 static const float *draft(struct controller *controller, const float *modes, bool closed)
 {
-    ((struct integrator *)controller)->has_frame = true;
-    return control_draft(law_of(controller), modes, closed);
+    struct integrator *self = (struct integrator *)controller;
+    begin_step(self, modes, closed);
+    const float *drafted = control_draft(self->law, modes, closed);
+    return drafted && closed && self->dither
+               ? command_dither_draft(self->dither, drafted, command(controller))
+               : drafted;
 }
 
 static const float *ramp(struct controller *controller, const float *modes, uint32_t writes)
 {
-    ((struct integrator *)controller)->has_frame = modes;
+    begin_step((struct integrator *)controller, modes, false);
     return control_draft_ramp(law_of(controller), modes, writes);
 }
 
 static void correct(struct controller *controller, size_t first, size_t count, const float *reached,
                     bool wild)
 {
-    control_correct(law_of(controller), first, count, reached, wild);
+    const struct integrator *self = (const struct integrator *)controller;
+    if (self->dither && self->closed)
+        reached = command_dither_remove(self->dither, first, count, reached);
+    control_correct(self->law, first, count, reached, wild);
 }
 
 static size_t count_limited(const struct controller *controller)
@@ -456,27 +571,35 @@ static const float *open_loop(const struct integrator *self)
     return self->offloaded ? offloaded_remove(self->offloaded, values) : values;
 }
 
+/* A ringing that grows too slowly for the predictor's guard ends at the limits. */
+static void guard_predictor(const struct integrator *self)
+{
+    bool jumped = predictor_guard_take(self->predictor_guard, self->measured, self->closed);
+    if (self->closed && (jumped || runaway_guard_suspicion(self->controller.guard)))
+        control_fall_back(self->law);
+}
+
 static void commit(struct controller *controller, bool saturated)
 {
     const struct integrator *self = (const struct integrator *)controller;
     const float **values = controller->part.values;
     control_commit(self->law, saturated);
     if (self->offloaded)
-        offloaded_note(self->offloaded, controller->offloaded, self->has_frame);
+        offloaded_note(self->offloaded, controller->offloaded, self->measured);
     /* The draft's memory now holds what reached the mirrors, but the output is what was asked. */
-    if (values[OUTPUT_COMMAND])
+    if (self->dither && self->closed)
+        command_dither_commit(self->dither, control_command(self->law));
+    else if (values[OUTPUT_COMMAND])
         values[OUTPUT_COMMAND] = control_asked(self->law);
-    values[OUTPUT_OPEN_LOOP] = self->has_frame ? open_loop(self) : NULL;
-    values[OUTPUT_GAIN] = self->has_frame ? control_gains(self->law) : NULL;
-}
-
-static const float *command(const struct controller *controller)
-{
-    return control_command(law_of(controller));
+    values[OUTPUT_OPEN_LOOP] = self->measured ? open_loop(self) : NULL;
+    values[OUTPUT_GAIN] = self->measured ? control_gains(self->law) : NULL;
+    if (self->predictor_guard && self->measured)
+        guard_predictor(self);
 }
 
 static void take_command(struct controller *controller, const float *values)
 {
+    absorb_dither((struct integrator *)controller);
     control_take_command(law_of(controller), values);
 }
 
@@ -484,6 +607,8 @@ static void hold(struct controller *controller, uint64_t frames)
 {
     const struct integrator *self = (const struct integrator *)controller;
     control_hold(self->law, frames);
+    if (self->predictor_guard)
+        predictor_guard_skip(self->predictor_guard);
     if (self->offloaded)
         offloaded_hold(self->offloaded, frames);
 }
@@ -517,7 +642,10 @@ static const float *setpoint(const struct controller *controller)
 
 static void rest(struct controller *controller)
 {
-    control_prepare(law_of(controller));
+    const struct integrator *self = (const struct integrator *)controller;
+    control_prepare(self->law);
+    if (self->dither)
+        command_dither_prepare(self->dither);
 }
 
 static bool sample(struct part *part, const struct option *option, float *values, size_t count)
@@ -534,11 +662,28 @@ static bool sample(struct part *part, const struct option *option, float *values
     return true;
 }
 
+/* Comparing checksums spares the loop's thread a pass over a large predictor. */
+static bool predicts_alike(const struct control_design *a, const struct control_design *b)
+{
+    return a->predictor_array && b->predictor_array &&
+           a->predictor_array->checksum == b->predictor_array->checksum &&
+           memcmp(a->mix, b->mix, a->modes * sizeof *a->mix) == 0;
+}
+
 static void inherit(struct part *part, const struct part *old)
 {
     const struct integrator *self = (const struct integrator *)part,
                             *before = (const struct integrator *)old;
+    if (self->predictor_guard && before->predictor_guard) {
+        predictor_guard_inherit(self->predictor_guard, before->predictor_guard);
+        control_set_fallen_back(self->law, control_has_fallen_back(before->law) &&
+                                               predicts_alike(&self->design, &before->design));
+    }
     control_inherit(self->law, before->law);
+    if (self->dither && before->dither)
+        command_dither_inherit(self->dither, before->dither);
+    else if (before->dither)
+        control_take_command(self->law, command(&before->controller));
     if (self->offloaded && before->offloaded)
         offloaded_inherit(self->offloaded, before->offloaded);
 }
@@ -546,15 +691,39 @@ static void inherit(struct part *part, const struct part *old)
 static void warm(struct part *part)
 {
     struct integrator *self = (struct integrator *)part;
-    control_prepare(self->law);
+    rest(&self->controller);
     /* A predictor's matrix is mostly that of the last generation, and may take long. */
     control_draft(self->law, self->expanded, !self->jobs.predictor);
+}
+
+static void save_tuning(const struct integrator *self, float *state)
+{
+    struct tuning_piece piece = tuning_piece(self->values.modes);
+    memset(state, 0, piece.size * sizeof *state);
+    state[piece.fallen_back] = control_has_fallen_back(self->law);
+    if (self->predictor_guard)
+        predictor_guard_save(self->predictor_guard, state + piece.guard);
+    if (self->dither)
+        command_dither_save(self->dither, state + piece.dither);
+}
+
+static void restore_tuning(const struct integrator *self, const float *state)
+{
+    struct tuning_piece piece = tuning_piece(self->values.modes);
+    if (self->predictor_guard) {
+        control_set_fallen_back(self->law, state[piece.fallen_back] > 0);
+        predictor_guard_restore(self->predictor_guard, state + piece.guard);
+    }
+    if (self->dither)
+        command_dither_restore(self->dither, state + piece.dither);
 }
 
 static void save(const struct part *part, float *state)
 {
     const struct integrator *self = (const struct integrator *)part;
     control_save(self->law, state);
+    if (self->dither || self->predictor_guard)
+        save_tuning(self, state + self->added_tuning);
     if (self->offloaded)
         offloaded_save(self->offloaded, state + self->added_offloaded);
     if (self->auto_gain)
@@ -567,8 +736,24 @@ static void restore(struct part *part, const float *state)
     if (self->auto_gain)
         auto_gain_restore_added(self->auto_gain, state + self->added_gains);
     control_restore(self->law, state);
+    restore_tuning(self, state + self->added_tuning);
     if (self->offloaded)
         offloaded_restore(self->offloaded, state + self->added_offloaded);
+}
+
+bool integrator_dithers(const struct controller *controller)
+{
+    return controller_type(controller) == &integrator_controller &&
+           ((const struct integrator *)controller)->dither;
+}
+
+struct integrator_view integrator_view(const struct controller *controller)
+{
+    if (controller_type(controller) != &integrator_controller)
+        return (struct integrator_view){.command = controller_command(controller)};
+    const struct control *law = law_of(controller);
+    return (struct integrator_view){control_command(law), integrator_dithers(controller),
+                                    control_was_cut(law), control_has_fallen_back(law)};
 }
 
 const struct controller_type integrator_controller = {

@@ -20,11 +20,27 @@ struct control_settings {
     char *open_loop_output;
     char *predictor; /* array */
     struct per_mode predictor_mix;
+    bool predictor_guard;
+    struct per_mode dither;
     char *modal_response; /* array */
     struct device_list devices;
     char *output;
 };
 
 extern const struct controller_type integrator_controller;
+
+/* These two take a controller of any kind. */
+
+/* Any thread: whether control.dither is above 0 for a mode in use. */
+bool integrator_dithers(const struct controller *controller);
+
+/* For the loop's thread, of the last step. */
+struct integrator_view {
+    const float *command; /* as controller_command gives it, but without the dither */
+    bool dithers;
+    bool cut;         /* by a limit or a mirror's gate */
+    bool fallen_back; /* control.predictor_guard has taken the predictor out */
+};
+struct integrator_view integrator_view(const struct controller *controller);
 
 #endif

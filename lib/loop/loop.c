@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "lib/control/integrator.h"
 #include "lib/io/location.h"
 #include "lib/loop/errands.h"
+#include "lib/loop/ring_writer.h"
 #include "lib/util/log.h"
 
 /* The longest wait between two looks for errands. */
@@ -30,6 +32,7 @@ struct loop {
     struct publisher *publisher;
     struct sampled_streams *sampled;
     struct recorder *recorder;
+    struct ring_writer *ring; /* or NULL */
     uint64_t device_failures; /* frames */
     int64_t last_set_ns;
     int64_t device_failed_ns; /* the first of the frames in a row that a device failed on, or 0 */
@@ -206,6 +209,11 @@ static void process(struct loop *loop)
                                 set.seen_ns,       published_ns, verdict};
     count_frame(loop, &facts);
     recorder_frame(loop->recorder, loop->pipeline, &facts);
+    if (loop->ring)
+        ring_writer_add(loop->ring, generation,
+                        (struct frame_row){facts.frame, loop->counts.generation, facts.missed,
+                                           .flags = closed && !zeroing ? ROW_CLOSED : 0},
+                        verdict);
     if (zeroing && verdict == VERDICT_GOOD)
         count_zero(loop);
     announce_state(loop);
@@ -271,6 +279,8 @@ static void answer_report(struct loop *loop)
     loop->report.missed =
         loop->device_failures + frame_sets_report(loop->sets, loop->report.sensors);
     loop->report.flowing = frame_sets_flowing(loop->sets);
+    loop->report.fallen_back =
+        loop->generation->controller && integrator_view(loop->generation->controller).fallen_back;
     pipeline_read(loop->pipeline, &loop->report.readings, loop->mean_squares);
     atomic_store_explicit(&loop->report_phase, REPORT_READY, memory_order_release);
 }
@@ -459,6 +469,16 @@ static void take_sampled(struct loop *loop, void *sampled)
 void loop_set_sampled(struct loop *loop, struct sampled_streams *sampled)
 {
     send(loop, take_sampled, sampled);
+}
+
+static void take_ring(struct loop *loop, void *ring)
+{
+    loop->ring = ring;
+}
+
+void loop_set_ring(struct loop *loop, struct ring_writer *ring)
+{
+    send(loop, take_ring, ring);
 }
 
 struct adoption {

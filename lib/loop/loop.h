@@ -13,6 +13,7 @@
 #include "lib/status/histogram.h"
 
 struct loop;
+struct ring_writer;
 
 /*
  * Starts the thread, with no input, and returns once it has warmed up. The loop borrows the
@@ -36,6 +37,8 @@ void loop_set_input(struct loop *loop, size_t sensor, struct reader *reader,
 void loop_renew_input(struct loop *loop, size_t sensor);
 void loop_set_output(struct loop *loop, size_t index, struct output output);
 void loop_set_sampled(struct loop *loop, struct sampled_streams *sampled);
+/* For a loop with a controller. */
+void loop_set_ring(struct loop *loop, struct ring_writer *ring);
 /* For a prepared generation and its sampled streams, as one unit. Returns the old generation, or
  * NULL. */
 struct generation *loop_adopt(struct loop *loop, struct generation *next,
@@ -72,6 +75,7 @@ struct loop_report {
     uint64_t overwrites;                   /* from publisher_find_overwritten */
     char overwritten[STREAM_NAME_MAX + 1]; /* the last such stream */
     struct pipeline_readings readings;
+    bool fallen_back; /* from the predictor to the integrator */
     size_t modes;
     const float *mean_squares; /* lasts until the next call */
 };

@@ -23,6 +23,7 @@ static const struct {
     [STEER_LOAD] = {"load", 1, 1},         [STEER_GET] = {"get", 0, 1},
     [STEER_RELOAD] = {"reload", 0, 0},     [STEER_RESOLVED] = {"resolved", 0, 0},
     [STEER_SNAPSHOT] = {"snapshot", 0, 0}, [STEER_ARRAY] = {"array", 1, 2},
+    [STEER_RING] = {"ring", 0, 0},
 };
 
 static const char *const outcomes[] = {

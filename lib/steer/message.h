@@ -21,7 +21,8 @@ enum steer_verb {
     STEER_RELOAD,
     STEER_RESOLVED,
     STEER_SNAPSHOT,
-    STEER_ARRAY
+    STEER_ARRAY,
+    STEER_RING /* makes the ring of frames, unless the loop has it */
 };
 
 /* The value is written as for settings_set. */
