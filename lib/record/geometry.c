@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/io/index_map.h"
 #include "lib/stages/centroid.h"
 #include "lib/stages/reconstruct.h"
 #include "lib/util/json.h"
@@ -218,6 +219,10 @@ static json_t *sensor_json(const struct generation *generation, size_t index, st
     entry = put(entry, "grid", shape_json(found.grid));
     entry = put(entry, "in_use", ranges_json(found.in_use, found.count));
     entry = put(entry, "places", places_json(&found, 0, sensor->last->form.kept));
+    struct part_setup first = setup_of(generation, generation->parts[sensor->first_stage]->group);
+    const struct held_array *mask = part_array(&first, "mask")->held;
+    if (mask && mask_is_index_map(&mask->array))
+        entry = put(entry, "mask_is_map", json_true());
     const struct part *reconstruct = generation_part(generation, "reconstruct");
     if (reconstruct)
         entry = put(entry, "matrix_columns",

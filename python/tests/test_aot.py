@@ -21,7 +21,7 @@ def test_a_pixel_sensor_and_its_mirror_are_read_back(folder):
     mask, dark = np.ones((4, 5), "f4"), random.uniform(0, 9, (4, 5)).astype("f4")
     maps = random.standard_normal((3, 4, 4)).astype("f4")
     mask[0, :2] = maps[:, 0, 0] = 0
-    for name, array in (("mask", mask), ("dark", dark), ("maps", maps), ("other", -MATRIX)):
+    for name, array in (("mask", mask), ("dark", dark), ("maps", maps), ("other", 2 * MATRIX)):
         fits.writeto(f"{name}.fits", array)
     more = """calibrate = { mask = "mask.fits"; dark = "dark.fits"; };
         project = { modes = "maps.fits"; min = -1e9; max = 1e9; devices = ["cpu"]; output = "dm"; };

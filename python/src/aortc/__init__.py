@@ -4,6 +4,7 @@ from aortc._library import Error, InputError, library_version
 from aortc.aot import export_aot, to_aot
 from aortc.commission import basis, mask, measure, pinv
 from aortc.loop import Loop, SettingsWarning
+from aortc.night import Night
 from aortc.quality import ImageQuality, image_quality
 from aortc.report import plot_report
 from aortc.spectra import Spectra, power_spectra
@@ -18,6 +19,7 @@ __all__ = [
     "ImageQuality",
     "InputError",
     "Loop",
+    "Night",
     "SettingsWarning",
     "Spectra",
     "Stream",

@@ -79,6 +79,17 @@ class Settings(Mapping[str, Any]):
             return value
         return self._array(key, value["array"]) if "array" in value else repeated(value)
 
+    def is_sampled(self, key: str) -> bool:
+        """Whether the loop read the key from a stream on every frame, with no new generation."""
+        from astropy.io import fits
+
+        if key not in self.resolved["sampled"]:
+            return False
+        path = self._source.settings_path.parent / self._values[key]["array"]
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            return bool(fits.getheader(file).get("SOURCE", "").startswith("stream:"))
+        return True  # since nothing shows that it was not
+
     def origin(self, key: str) -> str:
         """Text that is equal for two generations if they have the same value of that key."""
         place = self._changed.get(key)

@@ -30,6 +30,7 @@ class Sensor(Unit):
     grid: NDArray[np.bool_]  # which subapertures or pixels are in use
     places: NDArray[np.intp]  # of the measurements in that vector, as (dimensions, subapertures)
     matrix_columns: NDArray[np.intp]  # of the same measurements in the control matrix
+    mask_is_map: bool  # calibrate.mask is an index map, so its values are no weights
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,10 @@ def _sensor(entry: Mapping[str, Any]) -> Sensor:
         for name in ("places", "matrix_columns")
     )
     name = entry["name"] or "sensor"
-    return Sensor(name, entry["keys"], entry["columns"], entry["stage"], grid, places, columns)
+    is_map = entry.get("mask_is_map", False)
+    return Sensor(
+        name, entry["keys"], entry["columns"], entry["stage"], grid, places, columns, is_map
+    )
 
 
 def sensors(settings: Mapping[str, Any]) -> list[Sensor]:
@@ -106,7 +110,8 @@ def sensors(settings: Mapping[str, Any]) -> list[Sensor]:
     return [_sensor(entry) for entry in entries]
 
 
-def _mirror(entry: Mapping[str, Any], settings: Mapping[str, Any]) -> Mirror:
+def mirror_of(entry: Mapping[str, Any], settings: Mapping[str, Any]) -> Mirror:
+    """`entry` is one of the resolved mirrors, and `settings` has the array of its modes."""
     shape = _numpy_shape(entry["shape"])
     # Nothing says where a flat list of actuators lies, so a square number is taken for a grid.
     side = math.isqrt(shape[0])
@@ -119,7 +124,11 @@ def _mirror(entry: Mapping[str, Any], settings: Mapping[str, Any]) -> Mirror:
 
 def mirrors(settings: Mapping[str, Any]) -> list[Mirror]:
     """The list is empty if the loop sends its modal command as it is."""
-    return [_mirror(entry, settings) for entry in _resolved(settings)["mirrors"]]
+    return [mirror_of(entry, settings) for entry in _resolved(settings)["mirrors"]]
+
+
+def has_slow_mirror(settings: Mapping[str, Any]) -> bool:
+    return any(entry["slow"] for entry in _resolved(settings)["mirrors"])
 
 
 def control_matrix(settings: Mapping[str, Any]) -> NDArray[np.float32]:

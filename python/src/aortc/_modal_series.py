@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +10,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aortc._blocks import as_view, finite_rows, map_rows
+from aortc._blocks import as_view, finite_rows
+from aortc._instrument import has_slow_mirror
 from aortc._library import InputError
+from aortc._residual import in_true_units, residual, unseen_command
 from aortc.telemetry import Telemetry
 
 
 @dataclass(frozen=True)
 class ModalSeries:
-    """The two series have the columns "frame", "seen" and "modes"."""
+    """The two series have the columns "frame", "seen" and "modes", and only good frames."""
 
     disturbance: Telemetry
     residual: Telemetry
     sensor_gain: NDArray[np.float64]  # assumed for each mode in the last frame
+    is_pseudo_open: bool = False  # the disturbance is of closed frames
+    # What each series needs, for when it is empty.
+    disturbance_needs: str = 'the stage "open_loop", or frames with the loop open'
+    residual_needs: str = 'closed frames of the stage "reconstruct"'
 
 
 def _per_mode(telemetry: Telemetry, key: str, default: float) -> NDArray[Any]:
@@ -41,7 +48,8 @@ def with_settings_if_kept(telemetry: Telemetry) -> Telemetry:
 
 
 def _rows(telemetry: Telemetry, modes: NDArray[Any], closed: bool) -> Telemetry:
-    rows = (telemetry["closed"] == closed) & finite_rows(modes)
+    """A held frame's modes are wild or stale, and its pseudo-open loop repeats the last one."""
+    rows = (telemetry["closed"] == closed) & (telemetry.get("verdict", 0) == 0) & finite_rows(modes)
     columns = {"frame": telemetry["frame"], "seen": telemetry["seen"], "modes": modes}
     return Telemetry(columns).select(as_view(rows))
 
@@ -51,23 +59,41 @@ def _vector(telemetry: Telemetry, name: str) -> NDArray[Any]:
     return telemetry.get(name, np.full((rows, 1), np.nan, np.float32)).reshape(rows, -1)
 
 
-def _is_always(setting: NDArray[Any], value: float) -> bool:
-    """The rows of a setting that never changed share their memory, so one row tells."""
-    return bool(((setting if setting.strides[0] else setting[:1]) == value).all())
+def _unseen(telemetry: Telemetry, rows: slice) -> NDArray[Any] | None:
+    """For rows with one control law. None unless that law has a modal response."""
+    settings = telemetry.settings(rows.start)
+    if "control.modal_response" not in settings:
+        return None
+    commands, frames = _vector(telemetry, "control")[rows], telemetry["frame"][rows]
+    if "control" not in telemetry:
+        return commands
+    response = settings["control.modal_response"]
+    return unseen_command(commands, frames, settings["control.delay"], response)
 
 
-def _corrected(values: NDArray[Any], zero: NDArray[Any], gain: NDArray[Any]) -> NDArray[Any]:
-    """(values − zero)/gain, in the values' own precision."""
-    if _is_always(zero, 0) and _is_always(gain, 1):
-        return values
-    values, zero, gain = np.broadcast_arrays(values, zero, gain)
-    result = np.empty(values.shape, np.result_type(values, np.float32))
+def _residual(telemetry: Telemetry, gain: NDArray[Any]) -> tuple[NDArray[Any], bool]:
+    """And whether some rows had a modal response."""
+    measured, setpoint = (
+        _vector(telemetry, "reconstruct"),
+        _per_mode(telemetry, "control.setpoint", 0),
+    )
+    changes = np.union1d(*map(telemetry.changes, ("control.modal_response", "control.delay")))
+    laws = [slice(*pair) for pair in itertools.pairwise([0, *changes.tolist(), len(measured)])]
+    unseen = [_unseen(telemetry, rows) for rows in laws]
+    if all(each is None for each in unseen):
+        return residual(measured, gain, setpoint), False
+    gain = np.broadcast_to(gain, (len(measured), gain.shape[1]))
+    parts = [
+        residual(measured[rows], gain[rows], setpoint[rows], each)
+        for rows, each in zip(laws, unseen, strict=True)
+    ]
+    return np.concatenate(parts), True
 
-    def correct(rows: slice) -> None:
-        result[rows] = (values[rows] - zero[rows]) / gain[rows]
 
-    map_rows(correct, result)
-    return result
+def _counts_slow_mirrors(telemetry: Telemetry) -> bool:
+    return not has_slow_mirror(telemetry.settings()) or bool(
+        telemetry.setting("control.counts_offload", False).all()
+    )
 
 
 def _check_gain(sensor_gain: ArrayLike, modes: int) -> NDArray[np.float64]:
@@ -87,10 +113,17 @@ def modal_series(telemetry: Telemetry, sensor_gain: ArrayLike | None = None) -> 
         if "open_loop" in telemetry and "reconstruct" not in telemetry:
             raise InputError('another sensor_gain needs the stage "reconstruct"')
         open_loop = open_loop + measured * (1 / gain - 1 / recorded)
+    needs = {}
+    if "open_loop" in telemetry and not _counts_slow_mirrors(telemetry):
+        open_loop = np.full((len(measured), 1), np.nan)
+        needs["disturbance_needs"] = "control.counts_offload, which a replay can set"
     # Pseudo-open-loop modes cover the same frames as the residual, so they are preferred.
     disturbance = _rows(telemetry, open_loop, closed=True)
-    if not len(disturbance["frame"]):
-        disturbance = _rows(telemetry, _corrected(measured, np.zeros(1), gain), closed=False)
-    error = _corrected(measured, _per_mode(telemetry, "control.setpoint", 0), gain)
+    if not (is_pseudo_open := len(disturbance["frame"]) > 0):
+        disturbance = _rows(telemetry, in_true_units(measured, gain), closed=False)
+    error, has_response = _residual(telemetry, gain)
+    if has_response:
+        needs["residual_needs"] = 'every closed frame of the stages "reconstruct" and "control"'
     last_gain = np.array(np.broadcast_to(gain[-1], modes), float)
-    return ModalSeries(disturbance, _rows(telemetry, error, closed=True), last_gain)
+    closed = _rows(telemetry, error, closed=True)
+    return ModalSeries(disturbance, closed, last_gain, is_pseudo_open, **needs)

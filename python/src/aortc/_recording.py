@@ -36,6 +36,11 @@ class Part:
     first: int
     end: int
 
+    def seen(self, index: int) -> int:
+        """The time of one of those rows."""
+        row = range(self.first, self.end)[index]
+        return int(self.file.fields(["seen"], row, row + 1)["seen"][0])
+
 
 def _find_files(path: Path) -> list[Path]:
     if not path.is_dir():
@@ -131,7 +136,7 @@ class Recording:
         """The time of the first row from `start` on, or NEVER."""
         for rows in self._from(start, NEVER):
             if (row := rows.count_before(start)) < rows.count:
-                return int(rows.file.fields(["seen"], row, row + 1)["seen"][0])
+                return Part(rows.file, row, row + 1).seen(0)
         return NEVER
 
     def describe_span(self) -> str:

@@ -14,8 +14,13 @@ from aortc._library import InputError
 Floats = NDArray[np.float64]
 
 REFERENCE_WAVELENGTH = 500e-9
-_OUTER_SCALES = np.geomspace(10, 100, 11)  # m
-_USUAL_OUTER_SCALE = 25.0
+# In diameters of the pupil. Below the first, all orders have like variances, which tell r0 and the
+# outer scale only together. Beyond the last, the orders above tilt do not notice the outer scale.
+_OUTER_SCALES = np.geomspace(0.25, 32, 29)
+_USUAL_OUTER_SCALES = np.array([25.0, 10, 100])  # m: the typical one, and its range
+_MOST_SPREAD = 0.15  # of r0 over that range, if the outer scale has to be assumed
+_WORST_MISFIT = 0.5  # rms, in the logarithm of the variances
+_NEGLIGIBLE_NOISE = 0.1  # of an order's variance
 _HIGHEST_ORDER = 12
 _CAPTURED = 0.9  # the share of an order that the loop's modes must be able to make
 
@@ -60,14 +65,16 @@ def _expected_variances(
     rows, columns = (np.fft.fftfreq(side, 1 / side) for side in size)
     distance = pitch * np.hypot(rows[:, None], columns).ravel()
     # For a shape without piston, the variance follows from the structure function alone.
-    return np.array([-0.5 * overlaps @ _structure_function(distance, at) for at in outer_scales])
+    distinct, places = np.unique(distance, return_inverse=True)
+    structure = np.array([_structure_function(distinct, at) for at in outer_scales])
+    return np.asarray(-0.5 * structure[:, places] @ overlaps.T)
 
 
-def white_noise(series: Floats, frames: NDArray[np.int64]) -> Floats:
-    """Each column's variance that is not shared with the next frames. 0 if frames were skipped."""
+def white_noise(series: Floats, frames: NDArray[np.int64]) -> Floats | None:
+    """Each column's variance that is not shared with the next frames. None if those are lacking."""
     pairs = {lag: frames[lag:] - frames[:-lag] == lag for lag in (1, 2)}
     if not all(each.any() for each in pairs.values()):
-        return np.zeros(series.shape[1])
+        return None
 
     def half_mean_square(lag: int) -> Floats:
         later, earlier, kept = series[lag:], series[:-lag], pairs[lag]
@@ -77,6 +84,17 @@ def white_noise(series: Floats, frames: NDArray[np.int64]) -> Floats:
     halves = [half_mean_square(lag) for lag in pairs]
     # Over so short a time, the change of a mode's turbulence grows in proportion to the lag.
     return np.asarray(np.maximum((4 * halves[0] - halves[1]) / 3, 0))
+
+
+def _variances(series: Floats, frames: NDArray[np.int64], mean_of_order: Floats) -> Floats:
+    """Of each order, less its noise."""
+    total, noise = mean_of_order @ series.var(axis=0), white_noise(series, frames)
+    if noise is not None:
+        return np.asarray(total - mean_of_order @ noise)
+    most_noise = mean_of_order @ np.mean(np.diff(series, axis=0) ** 2, axis=0) / 2
+    if (most_noise > _NEGLIGIBLE_NOISE * total).any():
+        raise InputError("r0 needs frames in a row, to tell the turbulence from the noise")
+    return np.asarray(total)
 
 
 def fit_turbulence(
@@ -108,10 +126,12 @@ def fit_turbulence(
     mean_of_order = (order_of == orders[:, None]) / (orders[:, None] + 1) / pupil.sum()
 
     series = (modes @ (wavefronts @ shapes).astype(modes.dtype)).astype(float)
-    measured = mean_of_order @ (series.var(axis=0) - white_noise(series, frames))
+    measured = _variances(series, frames, mean_of_order)
     if not (measured > 0).all():
         raise InputError("r0 cannot be told: the disturbance does not stand out from its noise")
-    scales = _OUTER_SCALES if len(orders) > 2 else np.array([_USUAL_OUTER_SCALE])
+    assumes = len(orders) <= 2
+    diameter = pitch * max(np.ptp(place) for place in np.nonzero(pupil))
+    scales = _USUAL_OUTER_SCALES if assumes else diameter * _OUTER_SCALES
     metres_per_radian = REFERENCE_WAVELENGTH / (2 * np.pi)
     theory = _expected_variances(shapes, pupil, pitch, scales) @ mean_of_order.T
     ratios = np.log(measured / (theory * metres_per_radian**2))
@@ -119,7 +139,14 @@ def fit_turbulence(
     weights = (orders + 1.0) ** 2
     strengths = np.average(ratios, axis=1, weights=weights)
     misfits = ratios - strengths[:, None]
-    best = int(np.argmin(misfits**2 @ weights))
+    errors = np.sqrt(np.average(misfits**2, axis=1, weights=weights))
+    best = 0 if assumes else int(np.argmin(errors))
+    if assumes and 3 / 5 * abs(strengths - strengths[0]).max() > _MOST_SPREAD:
+        raise InputError("r0 needs more modes, since with so few it depends on the outer scale")
+    if errors[best] > _WORST_MISFIT:
+        raise InputError("r0 cannot be told: the disturbance is not shaped like turbulence")
+    if best == 0 and not assumes:
+        raise InputError(f"r0 cannot be told: the outer scale seems to be below {scales[0]:.2g} m")
     fitted = measured * np.exp(-misfits[best])
     r0 = math.exp(-3 / 5 * strengths[best])
     return TurbulenceFit(r0, float(scales[best]), orders, 1e18 * measured, 1e18 * fitted)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import datetime
 import math
-import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -14,11 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aortc._blocks import finite_rows
+from aortc._generations import Settings
 from aortc._instrument import Mirror, Sensor, control_matrix, count_modes, mirrors, sensors
 from aortc._library import Error, InputError, StrPath
+from aortc._rates import frame_rates
 from aortc._turbulence import REFERENCE_WAVELENGTH
-from aortc.quality import image_quality, instrument_of, mirror_pitch
-from aortc.spectra import frame_rate
+from aortc._whole_file import whole_file
+from aortc.quality import described_mirror, image_quality, instrument_of, mirror_pitch
 from aortc.telemetry import Telemetry
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 _AO_MODES = ("SCAO", "SLAO", "GLAO", "MOAO", "LTAO", "MCAO")
 _LARGEST_PRODUCT = 1 << 26  # elements of a control matrix that is made from its two factors
+_TAI_AHEAD_NS = 37 * 10**9
+_OLDEST_FRAME_NS, _CLOCK_ERROR_NS = 10 * 10**9, 10**9
 _ARRAYS = (".matrix", ".modes", ".dark", ".flat", ".mask", ".valid", ".corners", ".normalize_modes")
 
 
@@ -43,17 +46,29 @@ def _ascii(text: str) -> str:
     return text.encode("unicode_escape").decode()
 
 
+def _exposure_times(telemetry: Telemetry) -> NDArray[np.int64]:
+    """In Unix time. A camera may stamp in UTC, in TAI, on a clock of its own or not at all."""
+    times = seen = telemetry["seen"]
+    for stamps in (telemetry["acquired"], telemetry["acquired"] - _TAI_AHEAD_NS):
+        fits = (stamps > seen - _OLDEST_FRAME_NS) & (stamps < seen + _CLOCK_ERROR_NS)
+        times = np.where(fits, stamps, times)
+    return times
+
+
 class _Export:
-    def __init__(self, telemetry: Telemetry, instrument: Mapping[str, Any]) -> None:
+    def __init__(
+        self, telemetry: Telemetry, instrument: Mapping[str, Any], elevation: float | None
+    ) -> None:
         self.aotpy = _import_aotpy()
         self.telemetry, self.settings, self.instrument = telemetry, telemetry.settings(), instrument
         self.modes = count_modes(telemetry)
-        self.rate = frame_rate(telemetry) if (np.diff(telemetry["frame"]) > 0).any() else None
-        exposed = telemetry["acquired"] if telemetry["acquired"].all() else telemetry["seen"]
-        self.frame_time = self._time("frames", exposed)
+        rates, states = frame_rates(telemetry["frame"], telemetry["seen"]), set(telemetry["closed"])
+        self.rate = rates[0] if len(rates) == 1 else None
+        self.closed = bool(states.pop()) if len(states) == 1 else None
+        self.frame_time = self._time("frames", _exposure_times(telemetry))
         self.command_time = self._time("commands", telemetry["published"])
         self.telescope = self.aotpy.MainTelescope(
-            uid="telescope", enclosing_diameter=instrument.get("diameter")
+            uid="telescope", enclosing_diameter=instrument.get("diameter"), elevation=elevation
         )
 
     def _time(self, name: str, nanoseconds: NDArray[np.int64]) -> aotpy.Time:
@@ -70,20 +85,65 @@ class _Export:
         return None if data is None else self.aotpy.Image(name, data, unit=unit, time=time)
 
     def constant(self, key: str) -> NDArray[Any] | None:
-        """The value of a key, unless it is unset or changes."""
-        if key not in self.settings or len(self.telemetry.changes(key)):
+        """The value of a key, unless it is unset, changes, or may have changed unrecorded."""
+        settings = self.settings
+        if key not in settings or len(self.telemetry.changes(key)):
             return None
-        return np.asarray(self.settings[key])
+        if not (isinstance(settings, Settings) and settings.is_sampled(key)):
+            return np.asarray(settings[key])
+        recorded = settings.resolved["sampled"][key] in self.telemetry
+        return np.asarray(self.telemetry.setting(key)[0]) if recorded else None
+
+    def weights(self, sensor: Sensor) -> NDArray[Any] | None:
+        """What the mask multiplies each pixel by."""
+        mask = self.constant(sensor.keys + "calibrate.mask")
+        if mask is None or not sensor.mask_is_map:
+            return mask
+        return sensor.grid.astype(np.float32) if sensor.stage == "calibrate" else None
+
+    def pixel_reference(self, sensor: Sensor) -> NDArray[Any] | None:
+        """What `calibrate` subtracted from every frame, if that is known."""
+        used = self.telemetry.get(sensor.columns + "reference_used")
+        if used is not None and len(used := used[finite_rows(used)]):
+            return used[0] if (used == used[0]).all() else None
+        prefix = sensor.keys + "calibrate."
+        names = (
+            "reference",
+            "reference_offset",
+            "reference_scale",
+            "normalize_reference",
+            "normalize",
+            "scale",
+        )
+        value = {
+            name: self.constant(prefix + name) for name in names if prefix + name in self.settings
+        }
+        known = {name: each.ravel() for name, each in value.items() if each is not None}
+        if len(known) < len(value) or not known.keys() & names[:2]:
+            return None
+        base, offset = (np.where(sensor.grid.ravel(), known.get(name, 0), 0) for name in names[:2])
+        factor = known["reference_scale"]
+        if known["normalize_reference"]:
+            weights = self.weights(sensor)
+            if weights is not None:
+                base, offset = base * weights.ravel(), offset * weights.ravel()
+            if known["normalize"]:
+                total = base.sum(dtype=float) + offset.sum(dtype=float)
+                factor = factor * known["scale"] / total if base.sum() > 0 else np.zeros(1)
+        return np.asarray(factor * (base + offset), np.float32)
 
     def detector(self, sensor: Sensor) -> aotpy.Detector:
         name, key = sensor.name, sensor.keys + "calibrate."
-        pixels, mask = self.telemetry.get(sensor.columns + "input"), self.constant(key + "mask")
+        pixels, mask = self.telemetry.get(sensor.columns + "input"), self.weights(sensor)
+        flat = self.constant(key + "flat")
+        if mask is not None and not np.isin(mask, (0, 1)).all():
+            flat = mask if flat is None else flat * mask.reshape(flat.shape)
         is_held = self.settings.get(sensor.keys + "input.sync") == "latest"
         return self.aotpy.Detector(
             uid=f"{name} camera",
             pixel_intensities=self.image(f"{name} pixels", pixels, self.frame_time),
             dark=self.image(f"{name} dark", self.constant(key + "dark")),
-            flat_field=self.image(f"{name} flat", self.constant(key + "flat")),
+            flat_field=self.image(f"{name} flat", flat),
             bad_pixel_map=self.image(
                 f"{name} masked pixels", None if mask is None else (mask == 0).astype(np.uint8)
             ),
@@ -94,10 +154,13 @@ class _Export:
         name, stage = sensor.name, sensor.stage
         vector = self.telemetry.get(sensor.columns + stage)
         values = None if vector is None else vector.reshape(len(vector), -1)[:, sensor.places]
-        reference = self.constant(f"{sensor.keys}{stage}.reference")
+        reference = (
+            self.constant(sensor.keys + "centroid.reference")
+            if stage == "centroid"
+            else self.pixel_reference(sensor)
+        )
         if reference is not None:
-            scale = self.settings.get(f"{sensor.keys}{stage}.reference_scale", 1)
-            reference = scale * reference.ravel()[sensor.places]
+            reference = reference.ravel()[sensor.places]
         indices = None
         if sensor.grid.ndim == 2:
             indices = np.where(sensor.grid, sensor.grid.cumsum().reshape(sensor.grid.shape) - 1, -1)
@@ -178,7 +241,7 @@ class _Export:
         return self.filter(mirror) | {
             "commanded_corrector": self.corrector(mirror, described),
             "time": self.command_time,
-            "closed": bool(self.telemetry["closed"].any()),
+            "closed": self.closed,
             "framerate": self.rate and self.rate / frames_per_move,
             "delay": None if delay is None else float(delay),
             "commands": self.image(f"{name} commands", commands, self.command_time, unit),
@@ -212,7 +275,7 @@ class _Export:
         driven = mirrors(self.settings) or [
             Mirror("mirror", "project.", "", 0, np.eye(self.modes, dtype=np.float32))
         ]
-        largest = max(driven, key=lambda mirror: mirror.moved.sum())
+        largest = described_mirror(driven)
         shared = [self.mirror_part(mirror, mirror is largest) for mirror in driven]
         return {
             "main_telescope": self.telescope,
@@ -227,7 +290,9 @@ class _Export:
         }
 
 
-def _check(telemetry: Telemetry, mode: str | None) -> None:
+def _check(telemetry: Telemetry, mode: str | None, elevation: float | None) -> None:
+    if elevation is not None and not 0 < elevation <= 90:
+        raise InputError("elevation must be above 0 and at most 90 degrees")
     settings = telemetry.settings() if len(telemetry["frame"]) else {}
     if "reconstruct.matrix" not in settings:
         raise InputError("the export needs frames from a recording of a loop with reconstruct")
@@ -246,26 +311,32 @@ def _utc(nanoseconds: int) -> datetime.datetime:
 
 
 def to_aot(
-    telemetry: Telemetry, *, mode: str | None = None, instrument: Mapping[str, Any] | None = None
+    telemetry: Telemetry,
+    *,
+    mode: str | None = None,
+    instrument: Mapping[str, Any] | None = None,
+    elevation: float | None = None,
 ) -> aotpy.AOSystem:
     """An aotpy system, with a loop for each pair of a sensor and a mirror.
 
     `mode` is AOT's kind of system, which is "SCAO" for one sensor unless it is given. `instrument`
-    overrides keys of the recorded group.
+    overrides keys of the recorded group. AOT's r0 and seeing are those at the zenith, so they are
+    left out unless the telescope's `elevation` is given, in degrees.
     """
-    _check(telemetry, mode)
-    export = _Export(telemetry, instrument_of(telemetry, instrument))
+    _check(telemetry, mode, elevation)
+    export = _Export(telemetry, instrument_of(telemetry, instrument), elevation)
     quality = image_quality(telemetry, instrument=instrument)
     atmosphere = []
-    if quality.r0:
+    if quality.r0 and quality.seeing and elevation:
+        to_zenith = math.sin(math.radians(elevation)) ** (-3 / 5)
         middle = export.aotpy.Time("middle", timestamps=[float(np.mean(telemetry["seen"] / 1e9))])
         atmosphere.append(
             export.aotpy.AtmosphericParameters(
-                uid="from telemetry, along the line of sight",
+                uid="from telemetry",
                 wavelength=REFERENCE_WAVELENGTH,
                 time=middle,
-                r0=[quality.r0],
-                seeing=[quality.seeing],
+                r0=[quality.r0 * to_zenith],
+                seeing=[quality.seeing / to_zenith],
             )
         )
     return export.aotpy.AOSystem(
@@ -280,19 +351,29 @@ def to_aot(
     )
 
 
+def _blank_loop_status(path: Path) -> None:
+    """aotpy reads a blank status as unknown, but writes an unknown one as "Open"."""
+    from astropy.io import fits
+
+    with fits.open(path, "update") as file:
+        file["AOT_LOOPS"].data["STATUS"] = ""
+
+
 def export_aot(
     telemetry: Telemetry,
     path: StrPath,
     *,
     mode: str | None = None,
     instrument: Mapping[str, Any] | None = None,
+    elevation: float | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write to_aot() to a FITS file, whole or not at all."""
     path = Path(path).absolute()
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; name a new file, or give overwrite=True")
-    system = to_aot(telemetry, mode=mode, instrument=instrument)
-    with tempfile.TemporaryDirectory(prefix=".aortc-", dir=path.parent) as folder:
-        system.write_to_file(Path(folder, path.name), "fits")
-        os.replace(Path(folder, path.name), path)
+    system = to_aot(telemetry, mode=mode, instrument=instrument, elevation=elevation)
+    with whole_file(path) as draft:
+        system.write_to_file(draft, "fits")
+        if system.loops[0].closed is None:
+            _blank_loop_status(draft)

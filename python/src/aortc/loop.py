@@ -154,6 +154,11 @@ class Loop:
             return None
         return np.array(report["values"], np.float32).reshape(report["shape"][::-1])
 
+    def array_checksum(self, key: str) -> str | None:
+        """Of the array that the daemon loaded for `key`, or None if none."""
+        checksum: str | None = json.loads(self._command("array", key)).get("checksum")
+        return checksum
+
     def save_settings(self, path: StrPath, *, keep_streams: bool = False) -> str:
         """Write a settings file, with copies of its arrays in the folder `path`.arrays.
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from aortc._blocks import map_rows, sum_of_squares
-from aortc._instrument import count_modes, mirrors
+from aortc._blocks import as_view, map_rows, sum_of_squares
+from aortc._health import doubt
+from aortc._instrument import Mirror, count_modes, mirrors
 from aortc._library import InputError
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
 from aortc._turbulence import (
@@ -26,6 +27,7 @@ from aortc.telemetry import Telemetry
 Floats = NDArray[np.float64]
 
 _FEWEST_FRAMES = 100
+_MOST_NOISE = 1.5  # of the residual's variance, which includes the noise
 _NUMBERS = ("diameter", "wavelength", "mirror_unit", "pitch", "coupling")
 
 
@@ -53,13 +55,16 @@ class ImageQuality:
 
 
 @dataclass(frozen=True)
-class _Optics:
+class Optics:
     """What the loop's modes do to the wavefront."""
 
     modes: slice
     wavefronts: Floats  # (modes, the pupil's points), in metres
     pupil: NDArray[np.bool_]
     pitch: float | None
+    orthonormal: Floats  # each column mixes the wavefronts into one of an orthonormal set
+    to_nm: NDArray[np.float32]  # from the modes to that set's coefficients, in nm rms
+    other_modes: int  # those of other mirrors, whose wavefronts are not known
 
 
 def instrument_of(telemetry: Telemetry, given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -87,12 +92,22 @@ def mirror_pitch(moved: NDArray[np.bool_], instrument: Mapping[str, Any]) -> flo
     return float(instrument.get("pitch") or instrument["diameter"] / _extent(moved))
 
 
-def _optics(modes: slice, maps: Floats, pupil: NDArray[np.bool_], pitch: float | None) -> _Optics:
-    wavefronts = maps[:, pupil]
-    return _Optics(modes, wavefronts - wavefronts.mean(axis=1, keepdims=True), pupil, pitch)
+def _optics(
+    modes: slice, maps: Floats, pupil: NDArray[np.bool_], pitch: float | None, other_modes: int = 0
+) -> Optics | str:
+    wavefronts = maps[:, pupil] - maps[:, pupil].mean(axis=1, keepdims=True)
+    squares, vectors = np.linalg.eigh(wavefronts @ wavefronts.T / pupil.sum())
+    independent = squares > 1e-8 * squares.max()
+    if not independent.any():
+        return "r0 and nm need modes other than piston"
+    squares, vectors = squares[independent], vectors[:, independent]
+    # In the precision of the recorded modes, the long products take half the time.
+    to_nm = (1e9 * vectors * np.sqrt(squares)).astype(np.float32)
+    orthonormal = vectors / np.sqrt(squares * pupil.sum())
+    return Optics(modes, wavefronts, pupil, pitch, orthonormal, to_nm, other_modes)
 
 
-def _optics_of_basis(basis: ArrayLike, modes: int, instrument: Mapping[str, Any]) -> _Optics:
+def _optics_of_basis(basis: ArrayLike, modes: int, instrument: Mapping[str, Any]) -> Optics | str:
     maps = np.asarray(basis, float)
     if maps.ndim != 3 or len(maps) != modes or not np.isfinite(maps).all() or not maps.any():
         raise InputError(f"basis must be {modes} finite images, and has the shape {maps.shape}")
@@ -101,16 +116,28 @@ def _optics_of_basis(basis: ArrayLike, modes: int, instrument: Mapping[str, Any]
     return _optics(slice(None), maps, pupil, diameter and diameter / (_extent(pupil) + 1))
 
 
-def _optics_of_mirror(telemetry: Telemetry, instrument: Mapping[str, Any]) -> _Optics | str:
-    """The optics of the mirror with the most actuators, or a text that says what is lacking."""
+def described_mirror(found: Sequence[Mirror]) -> Mirror | None:
+    """The mirror that the group `instrument` describes."""
+    return max(found, key=lambda mirror: (not mirror.is_slow, mirror.moved.sum()), default=None)
+
+
+def optics_of_mirrors(
+    found: Sequence[Mirror], modes: int, instrument: Mapping[str, Any]
+) -> Optics | str:
+    """For a loop with so many modes. A text says what is lacking."""
     from scipy.ndimage import correlate1d  # slow to import, and not needed for streams
 
-    found = mirrors(telemetry.settings())
-    mirror = max(found, key=lambda mirror: mirror.moved.sum(), default=None)
+    mirror = described_mirror(found)
     if mirror is None or not mirror.moved.any():
         return "r0 and nm need the modes' shapes: project.modes, or basis="
     if "mirror_unit" not in instrument:
         return "r0 and nm need instrument.mirror_unit"
+    for other in found:
+        first, end = (
+            max(at - other.first_mode, 0) for at in (mirror.modes.start, mirror.modes.stop)
+        )
+        if other is not mirror and not other.is_slow and other.maps[first:end].any():
+            return f"r0 and nm need basis=, since {mirror.name} and {other.name} share modes"
     maps, pupil = instrument["mirror_unit"] * mirror.maps.astype(float), mirror.moved
     if maps.ndim == 3:
         influence = instrument.get("coupling", 0) ** (np.arange(-4.0, 5) ** 2)
@@ -125,21 +152,100 @@ def _optics_of_mirror(telemetry: Telemetry, instrument: Mapping[str, Any]) -> _O
         pupil = pupil & (pitch * np.hypot(y[:, None], x) <= 1.001 * instrument["diameter"] / 2)
     if pupil.sum() < 3:
         return "r0 and nm need a mirror with three actuators within the pupil"
-    return _optics(mirror.modes, maps, pupil, pitch)
+    return _optics(mirror.modes, maps, pupil, pitch, modes - len(maps))
 
 
-def _turbulence(series: ModalSeries, optics: _Optics, orthonormal: Floats) -> TurbulenceFit:
+def _optics_of(
+    telemetry: Telemetry, instrument: Mapping[str, Any], basis: ArrayLike | None
+) -> Optics | str:
+    if basis is not None:
+        return _optics_of_basis(basis, count_modes(telemetry), instrument)
+    found = mirrors(telemetry.settings())
+    mirror = described_mirror(found)
+    if mirror and len(rows := telemetry.changes(mirror.keys + "modes")):
+        return f"r0 and nm need one set of modes, but those change at row {rows[0]}"
+    return optics_of_mirrors(found, count_modes(telemetry), instrument)
+
+
+def _turbulence(series: ModalSeries, optics: Optics) -> TurbulenceFit:
     disturbance = series.disturbance
     if optics.pupil.ndim != 2:
         raise InputError("r0 needs a mirror that is an image, or basis=")
     if optics.pitch is None:
         raise InputError("r0 needs instrument.diameter")
+    if not series.is_pseudo_open:
+        # The mirror may hold another shape each time that the loop is open.
+        spells = np.searchsorted(series.residual["seen"], disturbance["seen"])
+        longest = np.bincount(spells, minlength=1).argmax()
+        disturbance = disturbance.select(as_view(spells == longest))
     if len(disturbance["frame"]) < _FEWEST_FRAMES:
-        raise InputError(f'r0 needs {_FEWEST_FRAMES} frames of "open_loop", or with the loop open')
-    modes = disturbance["modes"][:, optics.modes]
+        raise InputError(f"r0 needs {_FEWEST_FRAMES} frames, and {series.disturbance_needs}")
+    modes, frames = disturbance["modes"][:, optics.modes], disturbance["frame"]
     return fit_turbulence(
-        modes, disturbance["frame"], optics.wavefronts, orthonormal, optics.pupil, optics.pitch
+        modes, frames, optics.wavefronts, optics.orthonormal, optics.pupil, optics.pitch
     )
+
+
+def _residual_and_noise(series: ModalSeries, optics: Optics) -> tuple[Floats, float | None]:
+    """In nm²: the residual of each closed frame, and the sensor's noise if that can be told."""
+    residual, disturbance = (
+        series.residual["modes"][:, optics.modes] @ optics.to_nm,
+        series.disturbance,
+    )
+    each = np.concatenate(map_rows(lambda at: sum_of_squares(residual[at].T), residual))
+    if len(disturbance["frame"]) < _FEWEST_FRAMES:
+        return each, None
+    noise = white_noise(disturbance["modes"][:, optics.modes] @ optics.to_nm, disturbance["frame"])
+    return each, None if noise is None else float(noise.sum())
+
+
+def estimate(
+    series: ModalSeries, optics: Optics | str, instrument: Mapping[str, Any], trouble: str | None
+) -> ImageQuality:
+    """`trouble` says why the loop was not in control in its closed frames, if it was not."""
+    if isinstance(optics, str):
+        return ImageQuality(lacks=(optics,))
+    wavelength = instrument.get("wavelength")
+    found: dict[str, Any] = {"wavelength": wavelength}
+    lacks = []
+    each, noise = _residual_and_noise(series, optics)
+    measured = float(each.mean()) if len(each) else math.inf
+    if series.is_pseudo_open and noise and noise > _MOST_NOISE * measured:
+        trouble = trouble or "its commands jump about, and the sensor does not show that"
+    try:
+        if trouble and series.is_pseudo_open:
+            raise InputError(f"r0 and the Strehl ratio need a loop in control, but {trouble}")
+        fit = _turbulence(series, optics)
+        corrected = optics.to_nm.shape[1] + optics.other_modes
+        fitting = fitting_variance(corrected, instrument["diameter"], fit.r0)
+        found |= {"turbulence": fit, "r0": fit.r0, "fitting_nm": 1e9 * math.sqrt(fitting)}
+    except InputError as error:
+        lacks.append(str(error))
+    if not len(each):
+        return ImageQuality(**found, lacks=(*lacks, f"nm need {series.residual_needs}"))
+    if optics.other_modes:
+        lack = f"nm and Strehl need basis=, since {optics.other_modes} modes are on other mirrors"
+        return ImageQuality(**found, lacks=(*lacks, lack))
+
+    found |= {"residual_nm": math.sqrt(measured), "residual_series_nm": np.sqrt(each)}
+    if noise is not None and not trouble:
+        found["noise_nm"] = math.sqrt(min(noise, measured))
+    if trouble:
+        lacks += (
+            []
+            if series.is_pseudo_open
+            else [f"the Strehl ratio needs a loop in control, but {trouble}"]
+        )
+    elif not wavelength:
+        lacks.append("the Strehl ratio needs instrument.wavelength")
+    elif "r0" not in found:
+        lacks.append("the Strehl ratio needs r0, for the fitting error")
+    elif noise is None:
+        lacks.append("the Strehl ratio needs frames in a row, to tell the residual from the noise")
+    else:
+        variance = max(measured - noise, 0) + found["fitting_nm"] ** 2
+        found["strehl"] = math.exp(-variance * (2e-9 * math.pi / wavelength) ** 2)
+    return ImageQuality(**found, lacks=tuple(lacks))
 
 
 def quality_of(
@@ -149,47 +255,11 @@ def quality_of(
     basis: ArrayLike | None,
 ) -> ImageQuality:
     if not len(series.disturbance["frame"]) and not len(series.residual["frame"]):
-        return ImageQuality(lacks=('r0 and nm need the stage "reconstruct"',))
-    optics = (
-        _optics_of_mirror(telemetry, instrument)
-        if basis is None
-        else _optics_of_basis(basis, count_modes(telemetry), instrument)
+        return ImageQuality(lacks=(f"r0 and nm need {series.residual_needs}",))
+    optics = _optics_of(telemetry, instrument, basis)
+    return estimate(
+        series, optics, instrument, None if isinstance(optics, str) else doubt(telemetry)
     )
-    if isinstance(optics, str):
-        return ImageQuality(lacks=(optics,))
-    # `to_nm` gives the coefficients of an orthonormal basis of the modes' wavefronts.
-    squares, vectors = np.linalg.eigh(optics.wavefronts @ optics.wavefronts.T / optics.pupil.sum())
-    independent = squares > 1e-8 * squares.max()
-    squares, vectors = squares[independent], vectors[:, independent]
-    # In the precision of the recorded modes, the long products take half the time.
-    to_nm = (1e9 * vectors * np.sqrt(squares)).astype(np.float32)
-
-    found: dict[str, Any] = {"wavelength": instrument.get("wavelength")}
-    lacks = []
-    if optics.modes != slice(None) and len(optics.wavefronts) < count_modes(telemetry):
-        lacks.append("the modes that are only on other mirrors are left out")
-    try:
-        fit = _turbulence(series, optics, vectors / np.sqrt(squares * optics.pupil.sum()))
-        fitting = fitting_variance(int(independent.sum()), instrument["diameter"], fit.r0)
-        found |= {"turbulence": fit, "r0": fit.r0, "fitting_nm": 1e9 * math.sqrt(fitting)}
-    except InputError as error:
-        lacks.append(str(error))
-    if not len(series.residual["frame"]):
-        return ImageQuality(**found, lacks=(*lacks, 'nm need closed frames of "reconstruct"'))
-
-    residual = series.residual["modes"][:, optics.modes] @ to_nm
-    each = np.sqrt(np.concatenate(map_rows(lambda at: sum_of_squares(residual[at].T), residual)))
-    measured, noise, disturbance = float(np.mean(each**2)), 0.0, series.disturbance
-    if len(disturbance["frame"]) >= _FEWEST_FRAMES:
-        modes = disturbance["modes"][:, optics.modes] @ to_nm
-        noise = min(float(white_noise(modes, disturbance["frame"]).sum()), measured)
-    found |= {"residual_nm": math.sqrt(measured), "noise_nm": math.sqrt(noise)}
-    if found["wavelength"]:
-        variance = measured - noise + found.get("fitting_nm", 0) ** 2
-        found["strehl"] = math.exp(-variance * (2e-9 * math.pi / found["wavelength"]) ** 2)
-    else:
-        lacks.append("the Strehl ratio needs instrument.wavelength")
-    return ImageQuality(**found, residual_series_nm=each, lacks=tuple(lacks))
 
 
 def image_quality(

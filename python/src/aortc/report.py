@@ -11,20 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aortc._blocks import as_view, finite_rows, map_rows, sum_of_squares
+from aortc._health import count_frames
 from aortc._instrument import Mirror, mirrors
 from aortc._library import InputError
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
+from aortc._rates import frame_rates
+from aortc._timeline import Timeline
 from aortc.quality import ImageQuality, instrument_of, quality_of
-from aortc.spectra import FEWEST_FRAMES, Floats, Spectra, frame_rate, power_spectra, spectra_of
+from aortc.spectra import FEWEST_FRAMES, Floats, Spectra, power_spectra, spectra_of
 from aortc.telemetry import Telemetry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
 __all__ = ["Spectra", "plot_report", "power_spectra"]
 
-_HELD_VERDICTS = (7, 8)
 _OPEN, _CLOSED = "tab:orange", "tab:blue"
 _COLUMNS = 4
 _MOST_POINTS = 2000  # of a time series; longer ones are drawn as the range of each stretch
@@ -84,13 +86,14 @@ def _plot_spectra(axes: Axes, spectra: Spectra, title: str) -> None:
     sums = [None if p is None else p.sum(axis=1) for p in (spectra.open_loop, spectra.closed_loop)]
     _plot_pair(axes, spectra.hertz, sums, f"needs {FEWEST_FRAMES} frames of modes in a row")
     if axes.lines:
-        axes.set_xscale("log")
+        rate = 2 * (spectra.hertz[0] + spectra.hertz[-1])
+        axes.set(xscale="log", xlabel=f"frequency (Hz), sampled at {rate:.0f} Hz")
 
 
-def _plot_rejection(axes: Axes, spectra: Spectra, title: str) -> None:
+def _plot_rejection(axes: Axes, spectra: Spectra, title: str, lack: str) -> None:
     axes.set(title=title, xlabel="frequency (Hz)", ylabel="residual / disturbance")
     if spectra.rejection is None or spectra.sensor_gain is None:
-        _say(axes, 'needs closed frames, and open ones or the stage "open_loop"')
+        _say(axes, lack)
         return
     gains = dict.fromkeys(f"{gain:.2g}" for gain in np.percentile(spectra.sensor_gain, [0, 100]))
     axes.set_title(f"{title}, assuming\na sensor gain of {' to '.join(gains)}")
@@ -132,7 +135,7 @@ def _plot_residual(axes: Axes, clock: _Clock, series: ModalSeries, quality: Imag
         clock.plot(axes, series.residual["seen"], values, color=_CLOSED)
         axes.set_ylim(bottom=0)
     else:
-        _say(axes, 'needs closed frames of the stage "reconstruct"')
+        _say(axes, f"needs {series.residual_needs}")
 
 
 def _plot_gain(axes: Axes, clock: _Clock, telemetry: Telemetry) -> None:
@@ -156,7 +159,7 @@ def _plot_turbulence(axes: Axes, quality: ImageQuality) -> None:
         _say(axes, next(lack for lack in quality.lacks if lack.startswith("r0")))
         return
     axes.semilogy(fit.orders, fit.measured, "o", color=_OPEN, label="measured, less noise")
-    label = f"r₀ {100 * fit.r0:.1f} cm, L₀ {fit.outer_scale:.0f} m"
+    label = f"r₀ {100 * fit.r0:.1f} cm, L₀ {fit.outer_scale:.3g} m"
     axes.semilogy(fit.orders, fit.fitted, color="black", lw=1, label=label)
     axes.set_xticks(fit.orders)
     axes.legend()
@@ -230,34 +233,96 @@ def _choose_modes(series: ModalSeries, asked: Sequence[int] | None) -> list[int]
     return chosen
 
 
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return (
+        "{frames} frames recorded, {closed} in closed loop; {missed} missed, {rejected} rejected,"
+        " {held} held"
+    ).format_map(counts)
+
+
 def _heading(
     telemetry: Telemetry, rate: float | None, name: str | None, quality: ImageQuality
 ) -> str:
-    frames = telemetry["frame"]
-    rate = rate or (frame_rate(telemetry) if (np.diff(frames) > 0).any() else None)
+    rates = [rate] if rate else frame_rates(telemetry["frame"], telemetry["seen"])
     when = [
         name,
         f"{telemetry.times[0].astype('datetime64[s]')} UTC",
-        f"{rate:.0f} Hz" if rate else None,
+        " to ".join(f"{each:.0f} Hz" for each in rates),
     ]
-    held = np.count_nonzero(np.isin(telemetry["verdict"], _HELD_VERDICTS))
-    counts = (
-        f"{len(frames)} frames recorded, {np.count_nonzero(telemetry['closed'])} in"
-        f" closed loop; {telemetry['missed'].sum()} missed,"
-        f" {np.count_nonzero(telemetry['verdict']) - held} rejected, {held} held"
-    )
     figures = []
     if quality.r0:
         figures.append(f"r₀ {100 * quality.r0:.1f} cm at 500 nm (seeing {quality.seeing:.2f}″)")
     if quality.residual_nm is not None:
-        figures.append(f"residual {quality.residual_nm:.0f} nm (noise {quality.noise_nm:.0f} nm)")
+        noise = "" if quality.noise_nm is None else f" (noise {quality.noise_nm:.0f} nm)"
+        figures.append(f"residual {quality.residual_nm:.0f} nm{noise}")
     if quality.fitting_nm:
         figures.append(f"fitting {quality.fitting_nm:.0f} nm")
     if quality.strehl is not None and quality.wavelength:
-        without = "" if quality.fitting_nm else ", without the fitting error"
-        figures.append(f"Strehl {quality.strehl:.2f} at {1e6 * quality.wavelength:.3g} µm{without}")
-    lines = (", ".join(filter(None, when)) + f": {counts}", ";  ".join(figures))
-    return "\n".join(filter(None, (*lines, "; ".join(quality.lacks))))
+        figures.append(f"Strehl {quality.strehl:.2f} at {1e6 * quality.wavelength:.3g} µm")
+    first = ", ".join(filter(None, when)) + f": {describe_counts(count_frames(telemetry))}"
+    lines = (first, ";  ".join(figures), textwrap.fill("; ".join(quality.lacks), 160))
+    return "\n".join(filter(None, lines))
+
+
+class Page:
+    """What plot_report() draws, for a figure or a part of one."""
+
+    def __init__(
+        self,
+        telemetry: Telemetry,
+        rate: float | None,
+        *,
+        modes: Sequence[int] | None,
+        instrument: Mapping[str, Any] | None = None,
+        basis: ArrayLike | None = None,
+        sensor_gain: ArrayLike | None = None,
+        timeline: bool = True,
+    ) -> None:
+        self._telemetry, self._rate, self._timeline = telemetry, rate, timeline
+        self._series = modal_series(telemetry, sensor_gain)
+        described = instrument_of(telemetry, instrument)
+        self._quality = quality_of(telemetry, self._series, described, basis)
+        self._modes = _choose_modes(self._series, modes)
+        has_modes = {"control", "reconstruct", "open_loop"} & telemetry.keys()
+        self._mirrors = mirrors(telemetry.settings()) if has_modes else []
+        self._rows = 2 + timeline + len(self._mirrors) + len(self._modes)
+        self.name: str | None = described.get("name")
+        self.inches = 3.2 * self._rows + 0.6
+
+    def draw(self, figure: Figure | SubFigure, prefix: str = "") -> None:
+        telemetry, series, quality = self._telemetry, self._series, self._quality
+        spectra, clock = spectra_of(series, self._rate), _Clock(telemetry, self._rate)
+        lack = (
+            f"needs {series.residual_needs}, and at the same frame rate {series.disturbance_needs}"
+        )
+        grid, cells = figure.add_gridspec(self._rows), itertools.count()
+        # Each row has its own grid, so that a map's colour bar does not narrow the plots above.
+        lines = [grid[row].subgridspec(1, _COLUMNS) for row in range(self._rows)]
+
+        def panel(width: int = 1) -> Axes:
+            row, column = divmod(min(itertools.islice(cells, width)), _COLUMNS)
+            return figure.add_subplot(lines[row][column : column + width])
+
+        _plot_latency(panel(), telemetry)
+        _plot_modes(panel(), series)
+        _plot_spectra(panel(), spectra, "Power, summed over modes")
+        _plot_rejection(panel(), spectra, "Rejection", lack)
+        _plot_residual(panel(2), clock, series, quality)
+        _plot_gain(panel(), clock, telemetry)
+        _plot_turbulence(panel(), quality)
+        if self._timeline:
+            timeline, axes = Timeline(clock.seconds[-1], len(clock.seconds)), panel(_COLUMNS)
+            timeline.add(telemetry, clock.seconds)
+            timeline.plot(axes)
+            axes.set_xlabel("time (s)")
+        for mirror in self._mirrors:
+            _plot_mirror([panel() for _ in range(_COLUMNS)], mirror, telemetry)
+        for mode in self._modes:
+            _plot_mode(panel(2), clock, series, mode)
+            _plot_spectra(panel(), spectra.of_mode(mode), f"Power of mode {mode}")
+            _plot_rejection(panel(), spectra.of_mode(mode), f"Rejection of mode {mode}", lack)
+        heading = _heading(telemetry, self._rate, self.name, quality)
+        figure.suptitle(prefix + heading, parse_math=False)
 
 
 def plot_report(
@@ -269,7 +334,7 @@ def plot_report(
     basis: ArrayLike | None = None,
     sensor_gain: ArrayLike | None = None,
 ) -> Figure:
-    """Latency, spectra, rejection, seeing, Strehl ratio, the mirrors and single modes.
+    """Latency, spectra, rejection, seeing, Strehl ratio, events, the mirrors and single modes.
 
     `modes` are those to show singly, by default the one with the largest residual. The other
     options are as for image_quality(). No display is needed.
@@ -277,35 +342,9 @@ def plot_report(
     from matplotlib.figure import Figure  # slow to import, and not needed for streams
 
     telemetry = with_settings_if_kept(telemetry)
-    series = modal_series(telemetry, sensor_gain)
-    described = instrument_of(telemetry, instrument)
-    spectra, quality = spectra_of(series, rate), quality_of(telemetry, series, described, basis)
-    chosen, clock = _choose_modes(series, modes), _Clock(telemetry, rate)
-    has_modes = {"control", "reconstruct", "open_loop"} & telemetry.keys()
-    shown = mirrors(telemetry.settings()) if has_modes else []
-
-    rows = 2 + len(shown) + len(chosen)
-    figure = Figure(figsize=(15, 3.2 * rows + 0.6), layout="constrained")
-    grid, cells = figure.add_gridspec(rows), itertools.count()
-    # Each row has a grid of its own, so that a map's colour bar does not narrow the plots above.
-    lines = [grid[row].subgridspec(1, _COLUMNS) for row in range(rows)]
-
-    def panel(width: int = 1) -> Axes:
-        row, column = divmod(min(itertools.islice(cells, width)), _COLUMNS)
-        return figure.add_subplot(lines[row][column : column + width])
-
-    _plot_latency(panel(), telemetry)
-    _plot_modes(panel(), series)
-    _plot_spectra(panel(), spectra, "Power, summed over modes")
-    _plot_rejection(panel(), spectra, "Rejection")
-    _plot_residual(panel(2), clock, series, quality)
-    _plot_gain(panel(), clock, telemetry)
-    _plot_turbulence(panel(), quality)
-    for mirror in shown:
-        _plot_mirror([panel() for _ in range(_COLUMNS)], mirror, telemetry)
-    for mode in chosen:
-        _plot_mode(panel(2), clock, series, mode)
-        _plot_spectra(panel(), spectra.of_mode(mode), f"Power of mode {mode}")
-        _plot_rejection(panel(), spectra.of_mode(mode), f"Rejection of mode {mode}")
-    figure.suptitle(_heading(telemetry, rate, described.get("name"), quality), parse_math=False)
+    page = Page(
+        telemetry, rate, modes=modes, instrument=instrument, basis=basis, sensor_gain=sensor_gain
+    )
+    figure = Figure(figsize=(15, page.inches), layout="constrained")
+    page.draw(figure)
     return figure

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from aortc._blocks import map_blocks
 from aortc._modal_series import ModalSeries, modal_series, with_settings_if_kept
+from aortc._rates import frame_rate, same_rate, steady_stretches
+from aortc._residual import rejection
 from aortc.telemetry import Telemetry
 
 Floats = NDArray[np.float64]
@@ -39,19 +41,12 @@ class Spectra:
         """The amplitude of the residual over that of the disturbance, for all modes together."""
         if self.open_loop is None or self.closed_loop is None:
             return None
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(np.sqrt(self.closed_loop.sum(axis=1) / self.open_loop.sum(axis=1)))
+        return rejection(self.closed_loop.sum(axis=1), self.open_loop.sum(axis=1))
 
     def of_mode(self, mode: int) -> Spectra:
         """The spectra of one mode alone."""
         parts = (self.open_loop, self.closed_loop, self.sensor_gain)
         return Spectra(self.hertz, *(None if p is None else p[..., [mode]] for p in parts))
-
-
-def frame_rate(telemetry: Telemetry) -> float:
-    """The camera's frame rate in Hz, measured from at least two frames."""
-    frames, nanoseconds = np.diff(telemetry["frame"]), np.diff(telemetry["seen"])
-    return float(1e9 / np.median(nanoseconds[frames > 0] / frames[frames > 0]))
 
 
 def periodograms(segments: NDArray[np.floating[Any]], rate: float) -> Floats:
@@ -65,42 +60,56 @@ def periodograms(segments: NDArray[np.floating[Any]], rate: float) -> Floats:
     return np.asarray(waves[..., ::2] + waves[..., 1::2])
 
 
-def _welch(modes: Floats, segment: int, rate: float) -> Floats:
+def _welch(runs: list[Floats], segment: int, rate: float) -> Floats | None:
     """As scipy.signal.welch by default, whose import alone takes longer than all of this."""
     step = segment // 2
-    count = len(modes) // step - 1
+    counts = [max(len(modes) // step - 1, 0) for modes in runs]
 
     def power_of(block: slice) -> Floats:
         total = np.zeros((block.stop - block.start, step - 1))
-        for first in range(0, count, _SEGMENTS_AT_ONCE):
-            end = min(first + _SEGMENTS_AT_ONCE, count) + 1
-            series = modes[first * step : end * step, block].copy().T.copy()
-            segments = sliding_window_view(series, segment, axis=1)[:, ::step]
-            total += periodograms(segments, rate).sum(axis=1)
-        return total / count
+        for modes, count in zip(runs, counts, strict=True):
+            for first in range(0, count, _SEGMENTS_AT_ONCE):
+                end = min(first + _SEGMENTS_AT_ONCE, count) + 1
+                series = modes[first * step : end * step, block].copy().T.copy()
+                segments = sliding_window_view(series, segment, axis=1)[:, ::step]
+                total += periodograms(segments, rate).sum(axis=1)
+        return total / sum(counts)
 
-    return np.asarray(np.vstack(map_blocks(power_of, modes.shape[1], _MODES_AT_ONCE)).T)
+    if not runs:
+        return None
+    return np.asarray(np.vstack(map_blocks(power_of, runs[0].shape[1], _MODES_AT_ONCE)).T)
+
+
+def _steady_runs(part: Telemetry, rate: float | None) -> list[tuple[Floats, float]]:
+    """The modes of each unbroken run at one frame rate, and its rows per second."""
+    found = []
+    for run in part.runs(FEWEST_FRAMES):
+        frames, seen = run["frame"], run["seen"]
+        for rows in [slice(None)] if rate else steady_stretches(frames, seen):
+            own = rate or frame_rate(frames[rows], seen[rows])
+            if own and len(frames[rows]) >= FEWEST_FRAMES:
+                found.append((run["modes"][rows], own / float(frames[1] - frames[0])))
+    return found
 
 
 def spectra_of(series: ModalSeries, rate: float | None) -> Spectra:
-    runs = [series.disturbance.longest_run(), series.residual.longest_run()]
-    usable = [run for run in runs if len(run["frame"]) >= FEWEST_FRAMES]
-    if not usable:
+    found = [_steady_runs(part, rate) for part in (series.disturbance, series.residual)]
+    if not any(found):
         return Spectra(np.empty(0), None, None, series.sensor_gain)
-    segment = min(min(len(run["frame"]) for run in usable) // 4 * 2, _LONGEST_SEGMENT)
-    rate = (rate or frame_rate(usable[0])) / float(np.diff(usable[0]["frame"][:2])[0])
-    open_loop, closed_loop = (
-        _welch(run["modes"], segment, rate) if len(run["frame"]) >= FEWEST_FRAMES else None
-        for run in runs
-    )
-    hertz = np.linspace(0, rate / 2, segment // 2 + 1, dtype=np.float64)[1:-1]
+    chosen = max(found[1] or found[0], key=lambda run: len(run[0]))[1]
+    kept = [[modes for modes, own in runs if same_rate(own, chosen)] for runs in found]
+    segment = min(min(max(map(len, runs)) for runs in kept if runs) // 4 * 2, _LONGEST_SEGMENT)
+    open_loop, closed_loop = (_welch(runs, segment, chosen) for runs in kept)
+    hertz = np.linspace(0, chosen / 2, segment // 2 + 1, dtype=np.float64)[1:-1]
     return Spectra(hertz, open_loop, closed_loop, series.sensor_gain)
 
 
 def power_spectra(
     telemetry: Telemetry, rate: float | None = None, *, sensor_gain: ArrayLike | None = None
 ) -> Spectra:
-    """Welch's estimate on the longest unbroken runs. `rate` overrides the measured frame rate.
+    """Welch's estimate on the unbroken runs that have the frame rate of the longest.
+
+    `rate` overrides the measured frame rate, and says that it never changed.
 
     `sensor_gain`, one number or one for each mode, overrides the recorded control.sensor_gain.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -164,7 +165,7 @@ class Telemetry(Mapping[str, NDArray[Any]]):
 
     def changes(self, key: str) -> NDArray[np.intp]:
         """The rows in which a key has another value than in the row before."""
-        values, places, column = self._distinct_values(key, None)
+        values, places, column = self._distinct_values(key, None, only_if_several=True)
         rows = np.flatnonzero(np.diff(places)) + 1
         rows = rows[[not np.array_equal(values[places[r - 1]], values[places[r]]) for r in rows]]
         sampled = self.get(column)
@@ -184,23 +185,26 @@ class Telemetry(Mapping[str, NDArray[Any]]):
         return np.asarray(self.setting("control.loop_gain")[:, None] * gain)
 
     def _distinct_values(
-        self, key: str, default: float | None
+        self, key: str, default: float | None, *, only_if_several: bool = False
     ) -> tuple[list[Any], NDArray[np.intp], str]:
         """The values that a key had, and the place of each row's value among them.
 
         The text names the column that follows the key if that is a stream, and may be empty.
+        `only_if_several` spares the reading of an array that is the key's only value.
         """
         if not self._files or not len(self["frame"]):
             return [default], np.zeros(len(self["frame"]), np.intp), ""
         numbers, of_row = np.unique(self["generation"], return_inverse=True)
-        values: list[Any] = []
+        holders: list[Settings] = []
         by_origin, by_number, column = {}, {}, ""
         for number, settings in self._generations(numbers.tolist()):
             origin, column = settings.origin(key), settings.resolved["sampled"].get(key, column)
             if origin not in by_origin:
-                by_origin[origin] = len(values)
-                values.append(settings.get(key, default))
+                by_origin[origin] = len(holders)
+                holders.append(settings)
             by_number[number] = by_origin[origin]
+        spared = only_if_several and len(holders) == 1
+        values = [default] if spared else [settings.get(key, default) for settings in holders]
         return values, np.array([by_number[number] for number in numbers.tolist()])[of_row], column
 
     @property
@@ -225,15 +229,19 @@ class Telemetry(Mapping[str, NDArray[Any]]):
         _, mine, theirs = np.intersect1d(self["frame"], other["frame"], return_indices=True)
         return self.select(mine), other.select(theirs)
 
+    def runs(self, shortest: int = 1) -> list[Telemetry]:
+        """The stretches of at least so many rows with no gap beyond the commonest step in frame."""
+        return [self.select(slice(*run)) for run in self._runs() if run[1] - run[0] >= shortest]
+
     def longest_run(self) -> Telemetry:
-        """The longest stretch of rows with no gap beyond the commonest step in frame number."""
+        """The longest of runs()."""
+        return self.select(slice(*max(self._runs(), key=lambda run: run[1] - run[0])))
+
+    def _runs(self) -> Iterator[tuple[int, int]]:
         steps = np.diff(self["frame"])
-        if not len(steps):
-            return self
         values, counts = np.unique(steps, return_counts=True)
-        edges = np.r_[0, np.flatnonzero(steps != values[counts.argmax()]) + 1, len(steps) + 1]
-        longest = np.diff(edges).argmax()
-        return self.select(slice(edges[longest], edges[longest + 1]))
+        breaks = np.flatnonzero(steps != values[counts.argmax()]) + 1 if len(steps) else steps
+        return itertools.pairwise([0, *breaks.tolist(), len(self["frame"])])
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._columns[name]

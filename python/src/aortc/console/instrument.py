@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,15 @@ class Control:
     delay: float | None
     is_integrator: bool
     """A plain integrator with fixed gains, so the fields above determine the rejection."""
+    setpoint: Floats = field(default_factory=lambda: np.zeros(1, np.float32))
+    setpoint_stream: str | None = None
+    has_response: bool = False
+    """The law has a modal response, so its residual depends on its commands too."""
+
+    def status_scale(self) -> float | None:
+        """The factor from the status's rms to that of the true residual, if there is one."""
+        plain = not (self.has_response or self.setpoint.any() or np.ptp(self.sensor_gain))
+        return 1 / float(self.sensor_gain[0]) if plain else None
 
 
 @dataclass(frozen=True)
@@ -80,11 +89,21 @@ class Instrument:
     sensors: tuple[Sensor, ...]
     mirrors: tuple[Mirror, ...]
     modes: str | None
-    """This field and the next two are the names of streams."""
+    """This field and the next three are the names of streams."""
     open_loop: str | None
     gains_in_force: str | None
+    commands: str | None
     control: Control | None
     cpus: frozenset[int]
+    description: Group
+    """The settings' group `instrument`, without its unset keys."""
+
+    def is_described(self) -> bool:
+        return bool(self.description.keys() - {"name"})
+
+    def needs_all_modes(self) -> bool:
+        """Whether the figures need more than the status tells."""
+        return self.is_described() or bool(self.control and not self.control.status_scale())
 
     def streams(self) -> tuple[str | None, ...]:
         return (
@@ -141,6 +160,7 @@ def _control(control: Group, modes: int, array_of: ArrayOfKey) -> Control | None
     def per_mode(name: str, unset: float) -> Floats:
         return _values(control.get(name), modes, f"control.{name}", array_of, unset)
 
+    setpoint = str(control.get("setpoint"))
     return Control(
         control["loop_gain"],
         per_mode("gain", np.nan),
@@ -150,6 +170,9 @@ def _control(control: Group, modes: int, array_of: ArrayOfKey) -> Control | None
         not any(
             control.get(name) for name in ("predictor", "modal_response", "filter", "auto_gain")
         ),
+        per_mode("setpoint", 0),
+        setpoint.removeprefix("stream:") if setpoint.startswith("stream:") else None,
+        bool(control.get("modal_response")),
     )
 
 
@@ -180,8 +203,10 @@ def from_settings(
         settings.get("reconstruct", {}).get("output"),
         control.get("open_loop_output"),
         control.get("gain_output"),
+        control.get("output"),
         _control(control, modes, array_of),
         frozenset(settings.get("realtime", {}).get("cpus", ())),
+        {key: value for key, value in settings.get("instrument", {}).items() if value},
     )
 
 

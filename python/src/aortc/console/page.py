@@ -20,7 +20,13 @@ _STREAMS_AT_FULL_RATE = 8
 def outline(instrument: Instrument) -> tuple[object, ...]:
     """What a page is built for. If the outline changes, the loop needs a new page."""
     names = [each.name for each in instrument.sensors] + [each.name for each in instrument.mirrors]
-    return (*instrument.streams(), *names, *(each.windows is None for each in instrument.sensors))
+    commands = instrument.control and instrument.control.has_response and instrument.commands
+    return (
+        *instrument.streams(),
+        commands or None,
+        *names,
+        *(each.windows is None for each in instrument.sensors),
+    )
 
 
 def _split(direction: Qt.Orientation, parts: dict[QWidget, int], splitter: QSplitter) -> QSplitter:
@@ -48,11 +54,7 @@ class Page(QSplitter):
             )
             for name in names
         }
-        self._spectra = (
-            SpectrumWatcher(loop, directory, instrument.modes, instrument.open_loop)
-            if instrument.modes
-            else None
-        )
+        self._spectra = SpectrumWatcher(loop, directory, instrument) if instrument.modes else None
         self.pictures, self.strips = Pictures(instrument), Strips()
         self.modes, self.spectrum = ModesPanel(), SpectrumPanels()
         across, down = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
@@ -82,7 +84,10 @@ class Page(QSplitter):
         closed = self._loop.is_closed()
         modes = self._optional(instrument.modes)
         self.pictures.refresh(instrument, self._picture, closed)
-        self.modes.refresh(modes, self._optional(instrument.open_loop), closed)
+        reading = self._loop.recent_reading()
+        self.modes.refresh(
+            modes, self._optional(instrument.open_loop), closed, instrument.control, reading
+        )
         turn, self._ticks = self._ticks % 10, self._ticks + 1
         if turn in (0, 5):
             self.modes.refresh_gains(instrument.control, self._optional(instrument.gains_in_force))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 import pyqtgraph as pg
@@ -11,13 +12,14 @@ from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
 from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtWidgets import QButtonGroup, QGraphicsItem, QVBoxLayout, QWidget
 
+from aortc._residual import in_true_units, residual
 from aortc.console import theme
 from aortc.console.fields import NumberField
 from aortc.console.history import SPANS, History
 from aortc.console.instrument import Control, Floats
 from aortc.console.spectrum import Spectrum, expected_rejection
 from aortc.console.theme import Button, Panel, figure
-from aortc.console.watch import Picture
+from aortc.console.watch import Picture, Reading
 
 _AXIS_WIDTH = 46
 _RMS_SECONDS = 1.5
@@ -128,18 +130,20 @@ class RunningRms:
     """The rms of each mode, over the frames that the console has looked at lately."""
 
     def __init__(self) -> None:
-        self._squares = np.empty(0)
+        self._squares: Floats = np.empty(0)
         self._taken: Picture | None = None
         self._weight = 0.0
 
     def clear(self) -> None:
         self._weight = 0
 
-    def add(self, picture: Picture) -> None:
+    def add(self, picture: Picture, correct: Callable[[Floats], Floats] = np.asarray) -> None:
         if picture is self._taken or picture.values is None or picture.staleness():
             return
         self._taken = picture
-        squares = np.nan_to_num(picture.values.ravel().astype(float), posinf=0, neginf=0) ** 2
+        squares = (
+            np.nan_to_num(correct(picture.values.ravel().astype(float)), posinf=0, neginf=0) ** 2
+        )
         if squares.size != self._squares.size:
             self._squares, self._weight = squares, 0
         self._weight = 1 + self._weight * math.exp(-picture.interval / _RMS_SECONDS)
@@ -201,7 +205,14 @@ class ModesPanel(Panel):
         for cursor in self._cursors:
             cursor.setValue(mode)
 
-    def refresh(self, modes: Picture | None, open_loop: Picture | None, closed: bool) -> None:
+    def refresh(
+        self,
+        modes: Picture | None,
+        open_loop: Picture | None,
+        closed: bool,
+        control: Control | None,
+        reading: Reading | None,
+    ) -> None:
         """Without a pseudo-open loop, the disturbance shown is from the last open period."""
         if modes is None:
             self.set_veil("Set reconstruct.output to see the modes")
@@ -212,13 +223,22 @@ class ModesPanel(Panel):
             self._residual_rms.clear()
             if not closed:
                 self._disturbance_rms.clear()
-        (self._residual_rms if self._closed else self._disturbance_rms).add(modes)
+        if not control or modes.values is None or modes.values.size != control.gain.size:
+            (self._residual_rms if self._closed else self._disturbance_rms).add(modes)
+        elif self._closed:
+            self._residual_rms.add(
+                modes, lambda y: residual(y, control.sensor_gain, control.setpoint)
+            )
+        else:
+            self._disturbance_rms.add(modes, lambda y: in_true_units(y, control.sensor_gain))
         if self._closed and open_loop:
             self._disturbance_rms.add(open_loop)
         if modes.staleness() or modes.values is None:
             return
         self._set_count(modes.values.size)
         curves = [each.rms() for each in (self._residual_rms, self._disturbance_rms)]
+        if self._closed and control and control.has_response:
+            curves[0] = reading.rms if reading else None  # one frame alone does not tell it
         logs = [None if curve is None else _log(curve) for curve in curves]
         _draw_steps(self.residual, logs[0])
         _draw_steps(self.disturbance, logs[1])
@@ -301,7 +321,7 @@ class SpectrumPanels(QWidget):
             for plot in (self._power_plot, self._rejection_plot):
                 plot.setXRange(*band, padding=0)
         powers = [None if p is None else _log(p) for p in (spectrum.residual, spectrum.disturbance)]
-        measured = None if powers[0] is None or powers[1] is None else (powers[0] - powers[1]) / 2
+        measured = None if (rejection := spectrum.rejection) is None else _log(rejection)
         expected = (
             expected_rejection(control, spectrum.mode, hertz / nyquist / 2) if control else None
         )
@@ -319,6 +339,8 @@ class SpectrumPanels(QWidget):
         excuse = "This host is too busy to catch every frame" if seen else "Collecting frames"
         self.power.set_veil(excuse if collecting else "")
         hint = "Needs control.open_loop_output,\nor some seconds open and then closed"
+        if control and control.has_response and powers[0] is None:
+            hint = "Needs control.output, and some seconds closed"
         self.rejection.set_veil(hint if measured is None and expected is None else "")
 
 

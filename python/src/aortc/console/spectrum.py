@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import pickle
@@ -15,15 +14,20 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from aortc.console.instrument import Control, Floats
+from aortc._residual import rejection
+from aortc.console.instrument import Control, Floats, Instrument
+from aortc.console.quality import Analyst, column_of, in_true_units_of
 from aortc.console.sampler import Series
 from aortc.console.watch import LoopWatcher, Poller
+from aortc.loop import Loop
 from aortc.spectra import periodograms
 
 _SEGMENT_LENGTHS = (1024, 512, 256, 128, 64)
 _FEWEST_SEGMENTS = 6
 # Missed frames are interpolated. Beyond these limits that would bend the spectrum.
 _LONGEST_GAP, _LEAST_SEEN = 4, 0.95
+# Working on all modes may take this share of the time, but is repeated within so many seconds.
+_READING_SHARE, _LONGEST_WAIT = 0.1, 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Spectrum:
     seen: float
     """The share of the recent frames that the sampler saw."""
     made_at: float
+
+    @property
+    def rejection(self) -> Floats | None:
+        return rejection(self.residual, self.disturbance)
 
 
 def _whole_segments(series: Series, length: int) -> Floats:
@@ -86,17 +94,18 @@ def expected_rejection(control: Control, mode: int, cycles_per_frame: Floats) ->
 
 
 class SpectrumWatcher:
-    """Runs the sampler for a loop, and keeps the newest spectrum of `mode`."""
+    """Runs the sampler for a loop. Keeps the newest spectrum of `mode`, and the loop's reading."""
 
-    def __init__(
-        self, loop: LoopWatcher, directory: Path, modes: str, open_loop: str | None
-    ) -> None:
+    def __init__(self, loop: LoopWatcher, directory: Path, instrument: Instrument) -> None:
         self.mode = 0
         self.spectrum: Spectrum | None = None
-        self._loop = loop
+        self._loop, self._analyst = loop, Analyst(Loop(loop.name, directory=directory, timeout=5))
+        self._next_reading = 0.0
+        has_response = instrument.control and instrument.control.has_response
+        streams = (instrument.modes, instrument.open_loop, has_response and instrument.commands)
         module = [sys.executable, "-m", "aortc.console.sampler"]
         self._process = subprocess.Popen(
-            [*module, directory, modes, open_loop or ""],
+            [*module, directory, *(name or "" for name in streams)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"},
@@ -109,15 +118,35 @@ class SpectrumWatcher:
         self._process.wait()
 
     def _ask(self) -> None:
-        requests, replies, status = self._process.stdin, self._process.stdout, self._loop.status
-        if not (requests and replies and status):
+        requests, replies = self._process.stdin, self._process.stdout
+        status, instrument = self._loop.status, self._loop.instrument
+        if not (requests and replies and status and instrument):
             return
         mode, rate = self.mode, status["rate_hz"] if self._loop.is_live() else 0
-        request = {"mode": mode, "closed": status["loop"] == "closed", "rate": rate or 0}
-        # If the sampler has ended, the spectrum grows old and is shown as stale.
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        began, closed, control = time.monotonic(), status["loop"] == "closed", instrument.control
+        reads = instrument.needs_all_modes() and began >= self._next_reading
+        request = {"mode": None if reads else mode, "closed": closed, "rate": rate or 0}
+        try:
             os.sched_setaffinity(self._process.pid, os.sched_getaffinity(0))
-            os.write(requests.fileno(), json.dumps(request).encode() + b"\n")
-            (residual, disturbance), own_rate = pickle.load(replies)
-            if rate:
-                self.spectrum = estimate(mode, residual, disturbance, own_rate or rate)
+            os.write(
+                requests.fileno(), json.dumps(request | {"held": status["held"]}).encode() + b"\n"
+            )
+            (measured, disturbance), own_rate, commands = pickle.load(replies)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return  # The sampler has ended, so the spectrum grows old and is shown as stale.
+        if not rate:
+            return
+        is_pseudo_open = closed and bool(instrument.open_loop)
+        if reads:
+            series = self._analyst.series(status, instrument, measured, disturbance, commands)
+            self._loop.reading = self._analyst.read(status, instrument, series)
+            spent = time.monotonic() - began
+            self._next_reading = began + min(max(1, spent / _READING_SHARE), _LONGEST_WAIT)
+            pair = column_of(series.residual, mode), column_of(series.disturbance, mode)
+        elif control and control.has_response:
+            return
+        else:
+            pair = in_true_units_of(
+                control, slice(mode, mode + 1), measured, disturbance, is_pseudo_open
+            )
+        self.spectrum = estimate(mode, *pair, own_rate or rate)

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QTextEdit, QVBox
 from aortc.console import theme
 from aortc.console.theme import Line, Text, figure
 from aortc.console.watch import Condition, Event, LoopWatcher
+from aortc.quality import ImageQuality
 
 # A counter that has risen within this time is highlighted.
 _RECENT_SECONDS = 3
@@ -73,6 +74,7 @@ class Figures(QFrame):
     """The status's numbers in a row."""
 
     _NAMES = ("rate, Hz", "residual", "flux", "median, µs", "p99, µs")
+    _QUALITY = ("nm rms", "r₀, cm", "Strehl")
     _COUNTERS = ("missed", "rejected", "held")
     _LIMITS = ("saturated", "clipped")
 
@@ -80,10 +82,14 @@ class Figures(QFrame):
         super().__init__()
         self.setObjectName("panel")
         self.values: dict[str, Line] = {}
-        row = QHBoxLayout(self)
-        row.setContentsMargins(14, 3, 14, 3)
-        for name in (*self._NAMES, *self._COUNTERS, *self._LIMITS, "recording"):
-            cell = QWidget()
+        self.lacks, self._cells = Line(style="dim"), dict[str, QWidget]()
+        lines, row = QVBoxLayout(self), QHBoxLayout()
+        lines.setContentsMargins(14, 3, 14, 3)
+        lines.setSpacing(0)
+        lines.addLayout(row)
+        lines.addWidget(self.lacks)
+        for name in (*self._NAMES, *self._QUALITY, *self._COUNTERS, *self._LIMITS, "recording"):
+            cell = self._cells[name] = QWidget()
             column = QVBoxLayout(cell)
             column.setContentsMargins(0, 0, 0, 0)
             column.setSpacing(0)
@@ -94,11 +100,12 @@ class Figures(QFrame):
         self._past: deque[tuple[float, str, dict[str, int]]] = deque()
 
     def refresh(self, loop: LoopWatcher | None) -> None:
+        self._show_quality(loop)
         if loop is None or not loop.is_live() or (status := loop.status) is None:
             for name in self.values:
                 self._show(name, "–", False)
             return
-        recent = [status["residual_rms"], status["flux"], *loop.latency_us]
+        recent = [loop.residual_rms(status), status["flux"], *loop.latency_us]
         if status["state"] == "waiting":
             recent = [None] * len(recent)
         for name, value in zip(self._NAMES, (status["rate_hz"], *recent), strict=True):
@@ -117,6 +124,24 @@ class Figures(QFrame):
             "dropping" if dropping else "on" if status["recording"] else "off",
             dropping,
         )
+
+    def _show_quality(self, loop: LoopWatcher | None) -> None:
+        instrument = loop.instrument if loop else None
+        described = bool(instrument and instrument.is_described())
+        reading = loop.recent_reading() if loop and described else None
+        waiting = (
+            "collecting frames"
+            if instrument and instrument.modes
+            else "these need reconstruct.output"
+        )
+        quality = reading.quality if reading else ImageQuality(lacks=(waiting,))
+        values = (quality.residual_nm, quality.r0 and 100 * quality.r0, quality.strehl)
+        for name, value, digits in zip(self._QUALITY, values, (3, 3, 2), strict=True):
+            self._cells[name].setVisible(described)
+            self._show(name, figure(value, digits), False)
+        at = f"r₀ at 500 nm, and Strehl at {1e6 * (quality.wavelength or 0):.3g} µm"
+        self.lacks.setText("; ".join(quality.lacks) or at)
+        self.lacks.setVisible(described)
 
     def _show(self, name: str, text: str, notable: bool) -> None:
         self.values[name].setText(text)

@@ -23,11 +23,13 @@ from aortc.console import instrument
 from aortc.console.history import History, recent_latency
 from aortc.console.instrument import Floats, Instrument
 from aortc.loop import Loop
+from aortc.quality import ImageQuality
 from aortc.stream import Stream
 
 Tone = Literal["good", "plain", "notice", "alarm", "idle"]
 
 _SILENT_SECONDS = 2
+_READING_SECONDS = 6
 _WANTED_REASONS = ("not closed since the start", "opened by command")
 
 
@@ -103,6 +105,17 @@ def condition_of(status: dict[str, Any]) -> Condition:
     return Condition("OPEN", f"{why_open}  ·  {trouble}" if trouble else why_open, tone)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What the recent frames of all modes tell."""
+
+    closed: bool
+    rms: Floats | None
+    """Of each mode's residual, or of its disturbance while the loop is open."""
+    quality: ImageQuality
+    made_at: float
+
+
 class LoopWatcher:
     """One loop's status, history and settings."""
 
@@ -113,11 +126,13 @@ class LoopWatcher:
         """The median and the 99th percentile of the last second or so."""
         self.history = History()
         self.instrument: Instrument | None = None
+        self.reading: Reading | None = None
+        """Kept by the page that shows this loop, if there is one."""
         self.settings_problem = ""
         self.is_loop = True
         """False for another program's stream whose name ends like a status's."""
         self._loop = Loop(name, directory=directory, timeout=5)
-        self._events = events
+        self._directory, self._events = directory, events
         self._updated_at = 0.0
         self._read_problem = ""
         self._logged: Condition | None = None
@@ -136,6 +151,20 @@ class LoopWatcher:
 
     def is_closed(self) -> bool:
         return self.is_live() and self.status is not None and self.status["loop"] == "closed"
+
+    def recent_reading(self) -> Reading | None:
+        reading = self.reading
+        fresh = reading and time.monotonic() - reading.made_at < _READING_SECONDS
+        return reading if reading and fresh and reading.closed == self.is_closed() else None
+
+    def residual_rms(self, status: dict[str, Any]) -> float | None:
+        """Over all modes, in the units of the disturbance."""
+        if self.instrument is None or status["residual_rms"] is None:
+            return None
+        control, reading = self.instrument.control, self.recent_reading()
+        if scale := control.status_scale() if control else 1:
+            return float(scale * status["residual_rms"])
+        return None if not reading or reading.rms is None else float(np.mean(reading.rms**2) ** 0.5)
 
     def condition(self) -> Condition:
         status = self.status
@@ -183,7 +212,7 @@ class LoopWatcher:
         computed = status["frames"] > before["frames"]
         if not computed and status["rejected"] <= before["rejected"]:
             return
-        residual = status["residual_rms"] if computed else None
+        residual = self.residual_rms(status) if computed else None
         closed = status["loop"] == "closed"
         values = [residual if closed else None, None if closed else residual, status["flux"]]
         known = [np.nan if value is None else value for value in values]
@@ -195,6 +224,7 @@ class LoopWatcher:
             return
         version = (status["started"], status["generation"], status["modes"])
         if version == self._settings_of:
+            self._follow_setpoint()
             return
         try:
             if status["state"] != "stopped":
@@ -207,6 +237,22 @@ class LoopWatcher:
             self.settings_problem = str(error)
         if self.instrument is None and status["stages"]:
             self.instrument = instrument.from_status(status)
+
+    def _follow_setpoint(self) -> None:
+        """A setpoint in a stream changes without a new generation."""
+        known = self.instrument
+        if not (known and known.control and known.control.setpoint_stream):
+            return
+        with (
+            contextlib.suppress(Error),
+            Stream(known.control.setpoint_stream, directory=self._directory) as stream,
+        ):
+            values = stream.read().ravel().astype(np.float32)
+            if (
+                values.size == known.control.setpoint.size
+                and (values != known.control.setpoint).any()
+            ):
+                self.instrument = replace(known, control=replace(known.control, setpoint=values))
 
     def _array(self, key: str) -> Floats | None:
         try:
