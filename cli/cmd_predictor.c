@@ -1,12 +1,16 @@
+#include <math.h>
+
 #include "base/memory.h"
 #include "cli/command.h"
 #include "lib/util/json.h"
+#include "tools/inverse/dense.h"
 #include "tools/inverse/predictor.h"
 #include "tools/inverse/residents.h"
 
 struct options {
     struct predictor_settings settings;
     long order;
+    double cutoff;
     const char *device;
     bool json;
 };
@@ -20,10 +24,9 @@ static const struct flag flags[] = {
      .min = 1, .max = 1e4},
     {"per-mode", FLAG_SWITCH, AT(settings.per_mode),
      .help = "predict each mode from its own past alone"},
-    {"cutoff", FLAG_REAL, AT(settings.solver.cutoff), "RATIO",
-     .help = "drop singular values below this times the largest [1e-3]", .max = 1},
-    {"damping", FLAG_REAL, AT(settings.solver.damping), "RATIO",
-     .help = "Tikhonov damping, over the largest singular value [0]", .max = 1e6},
+    {"damping", FLAG_REAL, AT(settings.damping), "RATIO",
+     .help = "the least damping to try, over the rms singular value [0]", .max = 1e6},
+    {"cutoff", FLAG_REAL, AT(cutoff), "RATIO", .help = "acts as --damping", .max = 1},
     {"holdout", FLAG_REAL, AT(settings.holdout), "SHARE",
      .help = "of the frames, at the end, to test on instead of fitting [0.2]", .min = 0.01,
      .max = 0.9},
@@ -41,8 +44,7 @@ static int save(const struct array *filter, const struct invocation *call,
         {"ORDER", FITS_INTEGER, .integer = settings->order},
         {"HORIZON", FITS_REAL, .real = settings->horizon, .comment = "frames"},
         {"PERMODE", FITS_LOGICAL, .logical = settings->per_mode},
-        {"CUTOFF", FITS_REAL, .real = settings->solver.cutoff},
-        {"DAMPING", FITS_REAL, .real = settings->solver.damping},
+        {"DAMPING", FITS_REAL, .real = settings->damping},
         {"HOLDOUT", FITS_REAL, .real = settings->holdout},
         {"RMSPRED", FITS_REAL, .real = report->predicted, .comment = "error on held-out frames"},
         {"RMSNONE", FITS_REAL, .real = report->unpredicted, .comment = "without prediction"},
@@ -58,11 +60,6 @@ static void warn(const char *text)
 static int print_report(const struct predictor_settings *settings,
                         const struct predictor_report *report, bool json, struct error *err)
 {
-    if (report->warning[0])
-        warn(report->warning);
-    if (report->predicted > report->unpredicted)
-        warn("the filter does worse than no prediction; record longer, lower --order or raise "
-             "--damping");
     if (json)
         return json_print(
             json_pack("{s:I, s:I, s:f, s:b, s:I, s:I, s:{s:o, s:o, s:o, s:o}}", "modes",
@@ -89,16 +86,17 @@ static int run(const struct invocation *call, struct error *err)
     const struct options *options = call->options;
     struct predictor_settings settings = options->settings;
     settings.order = (size_t)options->order;
+    settings.damping = fmax(settings.damping, options->cutoff);
     if (settings.horizon < 0)
         return fail_input(err, "--horizon is required: give the loop's delay in frames, which "
                                "'aortc measure latency' finds");
     struct mode_series series;
-    if (device_parse(options->device, &settings.solver.device, err) < 0 ||
+    if (device_parse(options->device, &settings.device, err) < 0 ||
         array_check_output(call->operands[1], (const char *[]){call->operands[0]}, 1, err) < 0 ||
         mode_series_load(&series, call->operands[0], err) < 0)
         return -1;
     struct error warning;
-    if (residents_check(settings.solver.device, &warning) < 0)
+    if (residents_check(settings.device, &warning) < 0)
         warn(warning.text);
     struct array filter;
     struct predictor_report report;
@@ -106,7 +104,13 @@ static int run(const struct invocation *call, struct error *err)
     mode_series_free(&series);
     if (result < 0)
         return fail_prefix(err, "%s", call->operands[0]);
-    result = save(&filter, call, &settings, &report, err);
+    result =
+        report.predicted <= report.unpredicted
+            ? save(&filter, call, &settings, &report, err)
+            : fail_runtime(err,
+                           "on held-out frames the filter does worse than no prediction (rms %.4g "
+                           "against %.4g), so it is not saved; record longer, or lower --order",
+                           report.predicted, report.unpredicted);
     array_free(&filter);
     return result < 0 ? -1 : print_report(&settings, &report, options->json, err);
 }
@@ -121,10 +125,9 @@ const struct command cmd_predictor = {
     .min_operands = 2,
     .max_operands = 2,
     .flags = flags,
-    .defaults =
-        &(const struct options){.settings = {.horizon = -1, .holdout = 0.2, .solver.cutoff = 1e-3},
-                                .order = 10,
-                                .device = "cpu"},
+    .defaults = &(const struct options){.settings = {.horizon = -1, .holdout = 0.2},
+                                        .order = 10,
+                                        .device = "cpu"},
     .options_size = sizeof(struct options),
     .run = run,
 };

@@ -18,7 +18,6 @@ static struct predictor_report must_fit(struct array *filter, const struct mode_
     struct predictor_report report;
     struct error err;
     settings.holdout = 0.25;
-    settings.solver.cutoff = 1e-3;
     assert_ok(predictor_fit(filter, series, &settings, &report, &err) == 0, err);
     return report;
 }
@@ -54,10 +53,10 @@ static void sinusoids_get_their_exact_filters_across_gaps(void **state)
 }
 
 /* Mode 0 is white, and the wind carries it to mode 1 in three frames. */
-static struct mode_series carried_noise(size_t length)
+static struct mode_series carried_noise(size_t length, uint64_t seed)
 {
     struct mode_series series = empty_series(2, length);
-    struct random random = {1};
+    struct random random = {seed};
     for (size_t t = 0; t < length; t++) {
         series.vectors.f32[2 * t] = (float)random_normal(&random);
         series.vectors.f32[2 * t + 1] = t < 3 ? 0 : series.vectors.f32[2 * (t - 3)];
@@ -68,7 +67,7 @@ static struct mode_series carried_noise(size_t length)
 static void one_mode_is_predicted_from_another(void **state)
 {
     (void)state;
-    struct mode_series series = carried_noise(20000);
+    struct mode_series series = carried_noise(20000, 1);
     struct array filter;
     struct predictor_report report =
         must_fit(&filter, &series, (struct predictor_settings){.order = 3, .horizon = 1});
@@ -85,18 +84,86 @@ static void one_mode_is_predicted_from_another(void **state)
 static void held_out_frames_show_overfitting_and_damping_cures_it(void **state)
 {
     (void)state;
-    struct mode_series series = carried_noise(400);
-    struct predictor_settings settings = {.order = 90, .horizon = 4, .per_mode = true};
-    struct array filter;
-    struct predictor_report loose = must_fit(&filter, &series, settings);
-    assert_true(shape_equal(filter.shape, shape_3d(1, 90, 2)));
-    array_free(&filter);
-    settings.solver.damping = 3;
-    struct predictor_report damped = must_fit(&filter, &series, settings);
-    assert_below(loose.fitted_error, damped.fitted_error);
-    assert_below(damped.predicted, loose.predicted);
-    array_free(&filter);
-    mode_series_free(&series);
+    /* Only 7 frames of each series are tested, so the errors on those are added over many. */
+    double loose_sum = 0, damped_sum = 0;
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        struct mode_series series = carried_noise(400, seed);
+        struct predictor_settings settings = {.order = 90, .horizon = 4, .per_mode = true};
+        struct array filter;
+        struct predictor_report loose = must_fit(&filter, &series, settings);
+        assert_true(shape_equal(filter.shape, shape_3d(1, 90, 2)));
+        array_free(&filter);
+        settings.damping = 3;
+        struct predictor_report damped = must_fit(&filter, &series, settings);
+        assert_below(loose.fitted_error, damped.fitted_error);
+        loose_sum += loose.predicted;
+        damped_sum += damped.predicted;
+        array_free(&filter);
+        mode_series_free(&series);
+    }
+    assert_below(damped_sum, 0.95 * loose_sum);
+}
+
+/* The rms error of the filter as it is saved, over the times in [first, end) that it can predict.
+ */
+static double error_of(const struct array *filter, const struct mode_series *series, size_t first,
+                       size_t end)
+{
+    size_t modes = filter->shape.size[1], order = filter->shape.size[0] / modes, count = 0;
+    const float *x = series->vectors.f32;
+    double sum = 0;
+    for (size_t t = first + order - 1; t + 2 < end; t++) {
+        if (series->frames[t + 2] - series->frames[t + 1 - order] != order + 1)
+            continue;
+        for (size_t j = 0; j < modes; j++, count++) {
+            double error = -0.5 * x[(t + 1) * modes + j] - 0.5 * x[(t + 2) * modes + j];
+            for (size_t i = 0; i < modes * order; i++)
+                error += (double)filter->f32[j * modes * order + i] *
+                         x[(t - i / modes) * modes + i % modes];
+            sum += error * error;
+        }
+    }
+    return sqrt(sum / (double)count);
+}
+
+/* Slow waves pass a row of noisy sensors, of which the last has other units. */
+static struct mode_series waves(size_t modes, size_t length, size_t unbroken)
+{
+    struct mode_series series = empty_series(modes, length);
+    series.frames = must_alloc(length, sizeof *series.frames);
+    struct random random = {2};
+    for (size_t t = 0; t < length; t++) {
+        series.frames[t] = t + 5 * (t / unbroken);
+        for (size_t i = 0; i < modes; i++) {
+            double value = 3 + 0.01 * random_normal(&random);
+            for (int wave = 1; wave < 12; wave++)
+                value += sin(pow(1.6, wave) * 0.001 * ((double)series.frames[t] - 9 * (double)i) +
+                             wave) /
+                         wave;
+            series.vectors.f32[t * modes + i] = (float)(i + 1 == modes ? 1e-4 * value : value);
+        }
+    }
+    return series;
+}
+
+static void the_report_is_true_of_the_filter_with_few_frames_or_many(void **state)
+{
+    (void)state;
+    const size_t cases[][3] = {{30, 400, 150}, {4, 8000, 5000}};
+    for (size_t i = 0; i < 2; i++) {
+        size_t length = cases[i][1];
+        struct mode_series series = waves(cases[i][0], length, cases[i][2]);
+        struct array filter;
+        struct predictor_report report =
+            must_fit(&filter, &series, (struct predictor_settings){.order = 8, .horizon = 1.5});
+        assert_below(fabs(error_of(&filter, &series, 0, 3 * length / 4) / report.fitted_error - 1),
+                     1e-4);
+        assert_below(
+            fabs(error_of(&filter, &series, 3 * length / 4, length) / report.predicted - 1), 1e-4);
+        assert_below(report.predicted, 0.7 * report.unpredicted);
+        array_free(&filter);
+        mode_series_free(&series);
+    }
 }
 
 int main(void)
@@ -105,6 +172,7 @@ int main(void)
         cmocka_unit_test(sinusoids_get_their_exact_filters_across_gaps),
         cmocka_unit_test(one_mode_is_predicted_from_another),
         cmocka_unit_test(held_out_frames_show_overfitting_and_damping_cures_it),
+        cmocka_unit_test(the_report_is_true_of_the_filter_with_few_frames_or_many),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

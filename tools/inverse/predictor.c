@@ -1,172 +1,163 @@
 #include "tools/inverse/predictor.h"
 
-#include <cblas.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "lib/util/progress.h"
+#include "tools/inverse/dense.h"
+#include "tools/inverse/lag_regression.h"
 
-/* The times at which a prediction can be made, and then compared with what followed. */
-struct times {
-    size_t *at;
-    size_t count;
+/* Ridges go by factors of 10 from the first, both ways, for as long as that gains enough. */
+static const double FIRST_RIDGE = 0.1, LEAST_RIDGE = 1e-14, MOST_RIDGE = 1e4;
+static const double ENOUGH_GAIN = 0.01; /* the mean over modes of the logarithm of the variance */
+/* With fewer frames to choose on, the choice would be luck, and would flatter the report. */
+enum { LEAST_CHOOSING = 32 };
+
+/* For each mode of a group: its weights, and their errors. */
+struct candidate {
+    double *weights, *fitted;
+    struct lag_errors *errors;
 };
 
 struct fit {
     const struct predictor_settings *settings;
-    const float *vectors;
     size_t modes;
     size_t group; /* how many modes are fitted together: all, or 1 */
-    struct times fitted, tested;
-    struct inverter *inverter;
-    struct array history, future; /* of one group */
+    struct time_runs fitted, tested;
+    struct time_runs choosing; /* the first half of the tested times */
+    struct lag_regression *regression;
+    struct candidate tried, best;
+    struct lag_errors sums; /* on the tested times */
+    double fitted_sum;
 };
 
-struct squares {
-    double signal, unpredicted, predicted;
-};
-
-/* The times in [first, end) whose past and future lie in it too, with no gap. */
-static int find_times(struct times *times, const struct mode_series *series, size_t first,
-                      size_t end, const struct predictor_settings *settings, struct error *err)
+/* The first `most` times in [first, end) whose past and future lie in it too, with no gap. */
+static int find_times(struct time_runs *runs, const struct mode_series *series, size_t first,
+                      size_t end, size_t most, const struct predictor_settings *settings,
+                      struct error *err)
 {
-    size_t ahead = (size_t)ceil(settings->horizon), run = 0;
-    times->at = calloc(end - first + 1, sizeof *times->at);
-    if (!times->at)
+    size_t ahead = (size_t)ceil(settings->horizon), span = settings->order + ahead, in_a_row = 0;
+    runs->items = calloc((end - first) / span + 1, sizeof *runs->items);
+    if (!runs->items)
         return fail_memory(err);
-    for (size_t t = first; t < end; t++) {
-        bool follows = run && (!series->frames || series->frames[t] == series->frames[t - 1] + 1);
-        run = follows ? run + 1 : 1;
-        if (run >= settings->order + ahead)
-            times->at[times->count++] = t - ahead;
+    for (size_t t = first; t < end && runs->times < most; t++) {
+        bool follows =
+            in_a_row && (!series->frames || series->frames[t] == series->frames[t - 1] + 1);
+        in_a_row = follows ? in_a_row + 1 : 1;
+        if (in_a_row < span)
+            continue;
+        if (in_a_row == span)
+            runs->items[runs->count++].first = t - ahead;
+        runs->items[runs->count - 1].count++;
+        runs->times++;
     }
     return 0;
 }
 
 static int split_times(struct fit *fit, const struct mode_series *series, struct error *err)
 {
-    size_t length = dense_columns(&series->vectors), unknowns = fit->group * fit->settings->order;
-    size_t split = length - (size_t)round(fit->settings->holdout * (double)length);
-    if (find_times(&fit->fitted, series, 0, split, fit->settings, err) < 0 ||
-        find_times(&fit->tested, series, split, length, fit->settings, err) < 0)
+    const struct predictor_settings *settings = fit->settings;
+    size_t length = dense_columns(&series->vectors), unknowns = fit->group * settings->order;
+    size_t split = length - (size_t)round(settings->holdout * (double)length);
+    if (find_times(&fit->fitted, series, 0, split, SIZE_MAX, settings, err) < 0 ||
+        find_times(&fit->tested, series, split, length, SIZE_MAX, settings, err) < 0 ||
+        find_times(&fit->choosing, series, split, length, (fit->tested.times + 1) / 2, settings,
+                   err) < 0)
         return -1;
-    if (fit->fitted.count >= unknowns && fit->tested.count > 0)
+    if (fit->fitted.times >= unknowns && fit->tested.times > 0)
         return 0;
     return fail_input(err,
                       "%zu frames of %zu modes leave %zu to fit %zu coefficients a mode and %zu to "
                       "test them; record longer, or lower --order%s",
-                      length, fit->modes, fit->fitted.count, unknowns, fit->tested.count,
+                      length, fit->modes, fit->fitted.times, unknowns, fit->tested.times,
                       fit->group > 1 ? ", or use --per-mode" : "");
 }
 
-static double future_of(const struct fit *fit, size_t t, size_t mode)
+/* Each mode keeps the ridge that suits it best. Returns 1 if this one gained enough, or 0 or -1. */
+static int try_ridge(struct fit *fit, double ridge, struct error *err)
 {
-    double whole = floor(fit->settings->horizon), fraction = fit->settings->horizon - whole;
-    const float *before = fit->vectors + (t + (size_t)whole) * fit->modes + mode;
-    return fraction > 0 ? (1 - fraction) * before[0] + fraction * before[fit->modes] : before[0];
+    struct candidate *tried = &fit->tried, *best = &fit->best;
+    int solved = lag_regression_solve(fit->regression, ridge, tried->weights, tried->fitted, err);
+    if (solved != 0)
+        return solved < 0 ? -1 : 0;
+    if (lag_regression_test(fit->regression, tried->weights, &fit->choosing, tried->errors, err) <
+        0)
+        return -1;
+    size_t unknowns = fit->group * fit->settings->order;
+    double gain = 0;
+    for (size_t i = 0; i < fit->group; i++) {
+        if (!(tried->errors[i].predicted < best->errors[i].predicted))
+            continue;
+        gain += log(best->errors[i].predicted / tried->errors[i].predicted);
+        best->errors[i] = tried->errors[i];
+        best->fitted[i] = tried->fitted[i];
+        memcpy(best->weights + i * unknowns, tried->weights + i * unknowns,
+               unknowns * sizeof(double));
+    }
+    return gain > ENOUGH_GAIN * (double)fit->group;
 }
 
-/*
- * Fills `history` and `future` for the group that begins at `first`. Returns whether any of the
- * history is not 0.
- */
-static bool tabulate(struct fit *fit, size_t first, struct times times)
+static int choose_ridges(struct fit *fit, struct error *err)
 {
-    bool moves = false;
-    for (size_t column = 0; column < fit->group * fit->settings->order; column++) {
-        size_t lag = column / fit->group, mode = first + column % fit->group;
-        float *values = fit->history.f32 + column * times.count;
-        for (size_t row = 0; row < times.count; row++) {
-            values[row] = fit->vectors[(times.at[row] - lag) * fit->modes + mode];
-            moves |= values[row] != 0;
-        }
-    }
+    double least = fmax(pow(fit->settings->damping, 2), LEAST_RIDGE);
+    double first = fmax(FIRST_RIDGE, least);
     for (size_t i = 0; i < fit->group; i++)
-        for (size_t row = 0; row < times.count; row++)
-            fit->future.f32[i * times.count + row] =
-                (float)future_of(fit, times.at[row], first + i);
-    return moves;
+        fit->best.errors[i].predicted = INFINITY;
+    int gained = try_ridge(fit, first, err);
+    if (gained <= 0)
+        return gained < 0 ? -1 : fail_input(err, "the modes are too large to fit; rescale them");
+    if (fit->choosing.times < LEAST_CHOOSING)
+        return 0;
+    for (int step = -1; gained > 0 && first * pow(10, step + 1) > least; step--)
+        gained = try_ridge(fit, fmax(first * pow(10, step), least), err);
+    gained = gained < 0 ? -1 : 1;
+    for (int step = 1; gained > 0 && first * pow(10, step) <= MOST_RIDGE; step++)
+        gained = try_ridge(fit, first * pow(10, step), err);
+    return gained < 0 ? -1 : 0;
 }
 
-/* Makes room in the tables for the given number of times. */
-static int size_tables(struct fit *fit, size_t rows, struct error *err)
+static int fit_group(struct fit *fit, size_t first, const struct array *filter, struct error *err)
 {
-    array_free(&fit->history);
-    array_free(&fit->future);
-    if (array_create(&fit->future, shape_2d(rows, fit->group), ELEMENT_F32, err) < 0)
+    struct candidate *best = &fit->best;
+    if (lag_regression_gather(fit->regression, first, &fit->fitted, err) < 0)
         return -1;
-    return array_create(&fit->history, shape_2d(rows, fit->group * fit->settings->order),
-                        ELEMENT_F32, err);
-}
-
-static struct array group_filter(const struct fit *fit, const struct array *filter, size_t first)
-{
-    size_t length = dense_rows(filter);
-    return (struct array){shape_2d(length, fit->group), length * fit->group, ELEMENT_F32,
-                          .f32 = filter->f32 + first * length};
-}
-
-/* Overwrites `future`. The first columns of the history are the newest vectors. */
-static void add_errors(struct fit *fit, const struct array *filter, struct squares *squares)
-{
-    float *future = fit->future.f32;
-    size_t rows = fit->future.shape.size[0], length = filter->shape.size[0];
-    for (size_t i = 0; i < fit->future.count; i++) {
-        squares->signal += pow(future[i], 2);
-        squares->unpredicted += pow((double)future[i] - fit->history.f32[i], 2);
-    }
-    cblas_sgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, rows, fit->group, length, -1,
-                fit->history.f32, rows, filter->f32, length, 1, future, rows);
-    for (size_t i = 0; i < fit->future.count; i++)
-        squares->predicted += pow(future[i], 2);
-}
-
-static int solve_groups(struct fit *fit, const struct array *filter,
-                        struct predictor_report *report, struct error *err)
-{
-    struct squares squares = {0};
-    if (size_tables(fit, fit->fitted.count, err) < 0)
+    progress_show("fitting", first, fit->modes);
+    if (choose_ridges(fit, err) < 0 ||
+        lag_regression_test(fit->regression, best->weights, &fit->tested, best->errors, err) < 0)
         return -1;
-    for (size_t first = 0; first < fit->modes; first += fit->group) {
-        progress_show("fitting", first, fit->modes);
-        struct array part = group_filter(fit, filter, first);
-        if (tabulate(fit, first, fit->fitted)) {
-            const struct spectrum *spectrum = inverter_decompose(fit->inverter, &fit->history, err);
-            if (!spectrum || inverter_solve(fit->inverter, &fit->future, &part, err) < 0)
-                return -1;
-            if (spectrum->warning[0])
-                memcpy(report->warning, spectrum->warning, sizeof report->warning);
-        }
-        add_errors(fit, &part, &squares);
+    lag_regression_filter(fit->regression, best->weights, filter->f32 + first * dense_rows(filter));
+    for (size_t i = 0; i < fit->group; i++) {
+        fit->sums.signal += best->errors[i].signal;
+        fit->sums.unpredicted += best->errors[i].unpredicted;
+        fit->sums.predicted += best->errors[i].predicted;
+        fit->fitted_sum += best->fitted[i];
     }
-    report->fitted_error = sqrt(squares.predicted / (double)(fit->fitted.count * fit->modes));
-    return squares.signal > 0 ? 0 : fail_input(err, "the modes are all zero");
-}
-
-static int test_groups(struct fit *fit, const struct array *filter, struct predictor_report *report,
-                       struct error *err)
-{
-    struct squares squares = {0};
-    if (size_tables(fit, fit->tested.count, err) < 0)
-        return -1;
-    for (size_t first = 0; first < fit->modes; first += fit->group) {
-        struct array part = group_filter(fit, filter, first);
-        tabulate(fit, first, fit->tested);
-        add_errors(fit, &part, &squares);
-    }
-    double count = (double)(fit->tested.count * fit->modes);
-    report->signal = sqrt(squares.signal / count);
-    report->unpredicted = sqrt(squares.unpredicted / count);
-    report->predicted = sqrt(squares.predicted / count);
     return 0;
 }
 
-static int fit_and_test(struct fit *fit, struct array *filter, const struct mode_series *series,
-                        struct predictor_report *report, struct error *err)
+static int candidate_init(struct candidate *candidate, size_t modes, size_t order,
+                          struct error *err)
 {
-    size_t order = fit->settings->order;
+    *candidate =
+        (struct candidate){calloc(modes * modes * order, sizeof(double)),
+                           calloc(modes, sizeof(double)), calloc(modes, sizeof(struct lag_errors))};
+    return candidate->weights && candidate->fitted && candidate->errors ? 0 : fail_memory(err);
+}
+
+static void candidate_release(struct candidate *candidate)
+{
+    free(candidate->weights);
+    free(candidate->fitted);
+    free(candidate->errors);
+}
+
+static int fit_groups(struct fit *fit, struct array *filter, const struct mode_series *series,
+                      struct error *err)
+{
+    const struct predictor_settings *settings = fit->settings;
+    size_t order = settings->order;
     /*
      * A per-mode filter is [p, n]. If n divides p, the daemon would take that shape for a filter
      * across modes, so it is saved as [1, p, n].
@@ -174,14 +165,36 @@ static int fit_and_test(struct fit *fit, struct array *filter, const struct mode
     struct shape shape = fit->group < fit->modes && order % fit->modes == 0
                              ? shape_3d(1, order, fit->modes)
                              : shape_2d(fit->group * order, fit->modes);
-    if (split_times(fit, series, err) < 0 || array_create(filter, shape, ELEMENT_F32, err) < 0)
+    if (split_times(fit, series, err) < 0 || array_create(filter, shape, ELEMENT_F32, err) < 0 ||
+        candidate_init(&fit->tried, fit->group, order, err) < 0 ||
+        candidate_init(&fit->best, fit->group, order, err) < 0)
         return -1;
-    *report = (struct predictor_report){
-        .modes = fit->modes, .fitted = fit->fitted.count, .tested = fit->tested.count};
-    fit->inverter = inverter_open(&fit->settings->solver, err);
-    if (!fit->inverter || solve_groups(fit, filter, report, err) < 0)
+    /* One mode's products are far too small for a card. */
+    struct device_id device =
+        fit->group > 1 ? settings->device : (struct device_id){.kind = DEVICE_CPU};
+    fit->regression =
+        lag_regression_create(&(struct lag_setup){series->vectors.f32, fit->modes, fit->group,
+                                                  order, settings->horizon, device},
+                              err);
+    if (!fit->regression)
         return -1;
-    return test_groups(fit, filter, report, err);
+    for (size_t first = 0; first < fit->modes; first += fit->group)
+        if (fit_group(fit, first, filter, err) < 0)
+            return -1;
+    return fit->sums.signal > 0 ? 0 : fail_input(err, "the modes are all zero");
+}
+
+static struct predictor_report report_on(const struct fit *fit)
+{
+    double tested = (double)(fit->tested.times * fit->modes);
+    return (struct predictor_report){
+        .modes = fit->modes,
+        .fitted = fit->fitted.times,
+        .tested = fit->tested.times,
+        .signal = sqrt(fit->sums.signal / tested),
+        .unpredicted = sqrt(fit->sums.unpredicted / tested),
+        .predicted = sqrt(fit->sums.predicted / tested),
+        .fitted_error = sqrt(fit->fitted_sum / (double)(fit->fitted.times * fit->modes))};
 }
 
 int predictor_fit(struct array *filter, const struct mode_series *series,
@@ -189,17 +202,19 @@ int predictor_fit(struct array *filter, const struct mode_series *series,
                   struct error *err)
 {
     size_t modes = dense_rows(&series->vectors);
-    struct fit fit = {settings, series->vectors.f32, modes,
-                      .group = settings->per_mode ? 1 : modes};
+    struct fit fit = {settings, modes, .group = settings->per_mode ? 1 : modes};
     *filter = (struct array){0};
-    int result = fit_and_test(&fit, filter, series, report, err);
+    int result = fit_groups(&fit, filter, series, err);
     progress_clear();
     if (result < 0)
         array_free(filter);
-    inverter_close(fit.inverter);
-    array_free(&fit.history);
-    array_free(&fit.future);
-    free(fit.fitted.at);
-    free(fit.tested.at);
+    else
+        *report = report_on(&fit);
+    lag_regression_free(fit.regression);
+    candidate_release(&fit.tried);
+    candidate_release(&fit.best);
+    free(fit.fitted.items);
+    free(fit.tested.items);
+    free(fit.choosing.items);
     return result;
 }

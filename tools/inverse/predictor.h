@@ -2,7 +2,7 @@
 #ifndef TOOLS_INVERSE_PREDICTOR_H
 #define TOOLS_INVERSE_PREDICTOR_H
 
-#include "tools/inverse/inverter.h"
+#include "lib/device/device_id.h"
 #include "tools/inverse/mode_series.h"
 
 struct predictor_settings {
@@ -10,7 +10,8 @@ struct predictor_settings {
     double horizon; /* frames ahead of the newest */
     double holdout; /* the share at the end of the series that is kept for testing */
     bool per_mode;  /* each mode sees only its own past */
-    struct inverse_settings solver;
+    double damping; /* the root of the least ridge that is tried, as for lag_regression_solve */
+    struct device_id device;
 };
 
 /* The errors are root mean squares over modes and frames. */
@@ -20,7 +21,6 @@ struct predictor_report {
     double unpredicted;           /* the error of predicting the newest vector again */
     double predicted;
     double fitted_error; /* on the frames that the filter was fitted to */
-    char warning[sizeof((struct spectrum){0}).warning];
 };
 
 /*

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "tests/support/daemon.h"
 #include "tests/support/inverse.h"
 #include "tests/support/process.h"
 #include "tests/support/testing.h"
@@ -175,6 +176,13 @@ static void bad_input_is_refused_and_nothing_is_written(void **state)
     assert_refused("do not fit", "matrix", "convolve", "a.fits", "a.fits", "x.fits", "--grid=2x2");
     assert_refused("--horizon", "predictor", "a.fits", "x.fits");
     assert_refused("record longer", "predictor", "a.fits", "x.fits", "--horizon=1");
+    /* The series changes sign on every frame until the part that is held out, where it rests. */
+    float turning[100];
+    for (size_t t = 0; t < 100; t++)
+        turning[t] = t < 80 && t % 2 ? -1.0F : 1.0F;
+    save_floats("turning.fits", shape_2d(1, 100), turning);
+    struct outcome lost = run_aortc("predictor", "turning.fits", "x.fits", "--horizon=1");
+    assert_contains(expect_status(lost, 1).err, "worse than no prediction");
     assert_int_equal(access("x.fits", F_OK), -1);
 }
 
