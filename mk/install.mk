@@ -44,6 +44,8 @@ install: all
 	@install -Dm 644 -t $(call in_prefix,include/aortc) include/aortc/*.h
 	@$(call fill_in,packaging/aortc.pc,$(call in_libdir,pkgconfig/aortc.pc))
 	@$(call fill_in,systemd/aortc@.service,$(call in_prefix,lib/systemd/system/aortc@.service))
+	@$(call fill_in,systemd/aortc-tune@.service,\
+	    $(call in_prefix,lib/systemd/system/aortc-tune@.service))
 	@$(call fill_in,systemd/aortc-worker.service,\
 	    $(call in_prefix,lib/systemd/system/aortc-worker.service))
 	@install -Dm 644 systemd/aortc.sysusers $(call in_prefix,lib/sysusers.d/aortc.conf)
@@ -62,6 +64,7 @@ install: all
 uninstall:
 	@echo "  UNINSTALL $(DESTDIR)$(PREFIX)"
 	@rm -f $(foreach file,bin/aortc bin/aortcd lib/systemd/system/aortc@.service \
+	    lib/systemd/system/aortc-tune@.service \
 	    lib/systemd/system/aortc-worker.service lib/aortc/aortc-remote.so \
 	    lib/sysusers.d/aortc.conf lib/tmpfiles.d/aortc.conf share/bash-completion/completions/aortc \
 	    $(patsubst %,share/man/man1/%.1,aortc aortcd $(COMMANDS:%=aortc-%)),$(call in_prefix,$(file)))

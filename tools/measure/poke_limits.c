@@ -10,6 +10,7 @@
 #include "lib/io/index_map.h"
 #include "lib/mirror/gate.h"
 #include "lib/mirror/settings.h"
+#include "lib/settings/mode_values.h"
 
 enum { BISECTIONS = 20 };
 
@@ -25,14 +26,7 @@ static int expand(const struct group *group, const char *name, size_t count, flo
                   struct error *err)
 {
     struct setting setting = group_setting(group, option_find(group->kind, name));
-    const struct per_mode *value = setting.field;
-    struct array array = {0};
-    int result = value->array ? array_load(&array, value->array, NULL, ELEMENT_F32, err) : 0;
-    if (result == 0)
-        result = per_mode_expand(value, setting.option, setting.key, array.f32, array.count, count,
-                                 out, err);
-    array_free(&array);
-    return result;
+    return mode_values_load(&setting, NULL, count, out, err);
 }
 
 /* Only the places that a mode moves count for max_difference, in the image that the modes have. */

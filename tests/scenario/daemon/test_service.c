@@ -186,6 +186,16 @@ static void the_workers_unit_and_the_loops_drop_in_verify(void **state)
     expect_verified("./aortc@ao.service");
 }
 
+static void the_tuners_unit_verifies(void **state)
+{
+    (void)state;
+    require_program("systemd-analyze");
+    const char *built = textf("s|/usr/bin/aortc|%s|", build_path("aortc"));
+    write_text("aortc-tune@ao.service",
+               run_program("sed", built, source_path("systemd/aortc-tune@.service")).out);
+    expect_verified("./aortc-tune@ao.service");
+}
+
 static void the_user_entry_is_valid(void **state)
 {
     (void)state;
@@ -206,6 +216,7 @@ int main(void)
         scratch_test(repeated_messages_are_rate_limited),
         scratch_test(the_unit_verifies_and_is_hardened),
         scratch_test(the_workers_unit_and_the_loops_drop_in_verify),
+        scratch_test(the_tuners_unit_verifies),
         scratch_test(the_user_entry_is_valid),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -40,6 +40,7 @@ static void tutorial_closes_the_loop(void **state)
     for (size_t i = 0; i < gains.count; i++)
         assert_true(gains.f64[i] > 0.35 && gains.f64[i] < 0.85);
     array_free(&gains);
+    assert_contains(said, "\ntuner ");
 }
 
 static const char *all_test_sources(void)
