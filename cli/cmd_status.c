@@ -4,10 +4,11 @@
 #include "lib/status/list.h"
 #include "lib/status/report.h"
 #include "lib/util/json.h"
+#include "tools/drivers/tally.h"
 
 struct options {
     const char *directory;
-    bool json, prometheus, fields;
+    bool json, prometheus, fields, drivers;
 };
 
 static const struct flag flags[] = {
@@ -16,9 +17,26 @@ static const struct flag flags[] = {
      .help = "print the text format that node_exporter collects"},
     {"fields", FLAG_SWITCH, offsetof(struct options, fields),
      .help = "describe every field, with its JSON key, its metric and its place in the stream"},
+    {"drivers", FLAG_SWITCH, offsetof(struct options, drivers),
+     .help = "list only the drivers of cameras and mirrors; goes with --json"},
     LOOP_DIRECTORY_FLAG(struct options),
     {0},
 };
+
+static int list_drivers(const struct options *options, struct error *err)
+{
+    json_t *list = tally_list(options->directory, err);
+    if (!list)
+        return -1;
+    if (options->json)
+        return json_print(list, err);
+    if (json_array_size(list) > 0 && !options->drivers)
+        putchar('\n');
+    if (json_array_size(list) > 0 || options->drivers)
+        tally_print(list, stdout);
+    json_decref(list);
+    return 0;
+}
 
 static int list_loops(const struct options *options, struct error *err)
 {
@@ -35,7 +53,7 @@ static int list_loops(const struct options *options, struct error *err)
     else
         printf("No loop has run in %s.\n", stream_directory(options->directory));
     free(list.loops);
-    return result;
+    return options->json || options->prometheus ? result : list_drivers(options, err);
 }
 
 static int run(const struct invocation *call, struct error *err)
@@ -43,6 +61,10 @@ static int run(const struct invocation *call, struct error *err)
     const struct options *options = call->options;
     if (options->json + options->prometheus + options->fields > 1)
         return fail_input(err, "give only one of --json, --prometheus and --fields");
+    if (options->drivers && (options->prometheus || options->fields || call->count > 0))
+        return fail_input(err, "--drivers does not go with a NAME, --prometheus or --fields");
+    if (options->drivers)
+        return list_drivers(options, err);
     if (options->fields) {
         status_print_reference(stdout);
         return 0;
@@ -66,7 +88,7 @@ const struct command cmd_status = {
     .operands = "[NAME]",
     .details = "It reads the stream NAME_status, and so never disturbs the loop. A daemon that has "
                "died shows as stopped, with its last counters. With no NAME it lists all loops "
-               "that have run in the stream directory." LOOP_OPERAND_HELP,
+               "and drivers that have run in the stream directory." LOOP_OPERAND_HELP,
     .example = "aortc status ao --json",
     .max_operands = 1,
     .flags = flags,

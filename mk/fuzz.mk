@@ -11,12 +11,14 @@ FUZZ_BUILD ?= build-fuzz
 $(BUILD)/fuzz/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(CC) $(ALL_LDFLAGS) -fsanitize=fuzzer $^ $(CORE_LIBS) -o $@
+	@$(CC) $(ALL_LDFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
 
 $(BUILD)/fuzz/replay_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/obj/tests/fuzz/replay.o $(CORE)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"
-	@$(CC) $(ALL_LDFLAGS) $^ $(CORE_LIBS) -o $@
+	@$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(CORE) $(CORE_LIBS) -o $@
+
+$(BUILD)/fuzz/fuzz_packets $(BUILD)/fuzz/replay_packets: $(call objects,tools/drivers/packets.c)
 
 .PHONY: fuzz fuzz-programs fuzz-replay
 fuzz-programs:

@@ -27,6 +27,8 @@ struct writer {
     size_t frame_bytes, depth, slot;
     int32_t pid;
     struct milk_time counted; /* the last frame's writetime */
+    bool numbered;            /* the next frame is to have `number` */
+    uint64_t number;
 };
 
 struct writer *writer_open(struct stream *stream, struct error *err)
@@ -107,6 +109,12 @@ void writer_set_index(struct writer *writer, uint64_t index)
 void writer_set_count(struct writer *writer, uint64_t count)
 {
     store_release(&writer->header->cnt0, count - 1);
+}
+
+void writer_number_frame(struct writer *writer, uint64_t number)
+{
+    writer->numbered = true;
+    writer->number = number;
 }
 
 static void finish_slot(struct writer *writer, const struct milk_history *update)
@@ -194,7 +202,8 @@ static struct milk_history describe_frame(struct writer *writer, const struct fr
     if (writer->trace)
         writer->trace->trigger_count = origin ? origin->count : 0;
     /* cnt0 is read for each frame, since another process may have written in between. */
-    update.cnt0 = load_relaxed(&header->cnt0) + 1;
+    update.cnt0 = writer->numbered ? writer->number : load_relaxed(&header->cnt0) + 1;
+    writer->numbered = false;
     if (format->ring)
         finish_slot(writer, &update);
     if (format->history)

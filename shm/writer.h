@@ -35,6 +35,13 @@ void writer_set_index(struct writer *writer, uint64_t index);
 void writer_set_count(struct writer *writer, uint64_t count);
 
 /*
+ * Makes a camera's own `number` the cnt0 of the next frame to be finished. Unlike
+ * writer_set_count(), this leaves cnt0 alone until then. Were cnt0 to pass through the number of a
+ * frame that was abandoned, a reader of slices would take that frame for finished.
+ */
+void writer_number_frame(struct writer *writer, uint64_t number);
+
+/*
  * Publishes the frame and returns its cnt0. `origin` is the frame that it was made from, whose
  * stream must still be open: its atime is passed on and the trace names it. With NULL, or an atime
  * of 0, atime is now. A camera may pass a frame in which only atime is set.

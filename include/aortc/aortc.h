@@ -101,6 +101,12 @@ AORTC_API int aortc_stream_write(struct aortc_stream *stream, const void *pixels
                                  int64_t atime_ns, uint64_t *count);
 
 /*
+ * Gives the next frame that is finished the camera's own `number` as its cnt0, so that readers
+ * count the numbers in between as missed. Refuses 0, the number of the present frame, and a ring.
+ */
+AORTC_API int aortc_stream_set_number(struct aortc_stream *stream, uint64_t number);
+
+/*
  * For a camera that publishes a frame as it is read out, into a stream of one or two axes. With a
  * `map` of NULL, slice s of a frame of P pixels is those from s·P/slices up to (s+1)·P/slices,
  * rounded down. Otherwise `map` has each pixel's slice, from 1 to `slices`, or 0 for none.

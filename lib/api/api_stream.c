@@ -18,6 +18,7 @@ struct aortc_stream {
     int64_t next_check_ns;
     struct slice_map *slices;
     size_t next_slice;
+    uint64_t number;           /* for the next frame, or 0 */
     struct named_stream named; /* always holds a file, with a writer and a reader */
 };
 
@@ -168,6 +169,33 @@ static struct frame acquired_at(int64_t atime_ns)
     return (struct frame){.atime = clock_timespec(atime_ns > 0 ? atime_ns : 0)};
 }
 
+static int set_number(struct aortc_stream *handle, uint64_t number, struct error *err)
+{
+    if (!handle)
+        return fail_input(err, "the stream's handle is NULL");
+    const struct stream_info *info = stream_info(handle->named.stream);
+    if (info->format.ring)
+        return fail_input(err, "stream '%s' is a ring, which numbers its own frames", info->name);
+    if (number == 0 || number == stream_count(handle->named.stream))
+        return fail_input(err, "stream '%s': readers would not see frame %ju as new", info->name,
+                          (uintmax_t)number);
+    handle->number = number;
+    return 0;
+}
+
+int aortc_stream_set_number(struct aortc_stream *stream, uint64_t number)
+{
+    return api_result(set_number(stream, number, api_error()));
+}
+
+/* The handle keeps the number until the frame's end, because its writer may be replaced. */
+static void use_number(struct aortc_stream *handle)
+{
+    if (handle->number)
+        writer_number_frame(handle->named.writer, handle->number);
+    handle->number = 0;
+}
+
 static int report_write(const struct aortc_stream *handle, uint64_t written, uint64_t *count,
                         struct error *err)
 {
@@ -187,6 +215,7 @@ int aortc_stream_write(struct aortc_stream *stream, const void *pixels, size_t b
         return api_result(-1);
     struct frame origin = acquired_at(atime_ns);
     stream->next_slice = 0;
+    use_number(stream);
     return api_result(
         report_write(stream, writer_write(stream->named.writer, pixels, &origin), count, err));
 }
@@ -257,6 +286,8 @@ int aortc_stream_write_slice(struct aortc_stream *stream, const void *pixels, si
     if (check_frame(stream, pixels, bytes, err) < 0 || check_slice(stream, slice, err) < 0)
         return api_result(-1);
     struct frame origin = acquired_at(atime_ns);
+    if (slice == stream->slices->slices - 1)
+        use_number(stream);
     uint64_t written =
         writer_write_slice(stream->named.writer, stream->slices, slice, pixels, &origin);
     stream->next_slice = (slice + 1) % stream->slices->slices;

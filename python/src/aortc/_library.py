@@ -44,6 +44,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "stream_remove": (c_int, _NAMED),
     "stream_type": (c_int, [c_void_p]),
     "stream_shape": (c_size_t, [c_void_p, _SIZES]),
+    "stream_set_number": (c_int, [c_void_p, c_uint64]),
     "stream_write": (c_int, [*_PIXELS, c_int64, POINTER(c_uint64)]),
     "stream_set_slices": (c_int, [c_void_p, c_size_t, c_void_p]),
     "stream_write_slice": (c_int, [*_PIXELS, c_size_t, c_int64, POINTER(c_uint64)]),

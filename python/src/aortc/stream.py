@@ -106,12 +106,14 @@ class Stream:
         """Delete a stream."""
         check(library().aortc_stream_remove(encode(directory), encode(name)))
 
-    def write(self, frame: ArrayLike, *, atime_ns: int = 0) -> int:
+    def write(self, frame: ArrayLike, *, atime_ns: int = 0, number: int | None = None) -> int:
         """Publish a frame, which has the stream's shape or is flat, and return its number.
 
         Values that the stream's type cannot hold are refused, apart from rounding between floats.
+        `number` is the camera's own for the frame, from 1 on. Readers count its gaps as missed.
         """
         pixels, count = self._convert(np.asarray(frame)), c_uint64()
+        self._set_number(number)
         check(
             library().aortc_stream_write(
                 self._open_handle(), pixels.ctypes.data, pixels.nbytes, atime_ns, byref(count)
@@ -120,18 +122,26 @@ class Stream:
         return count.value
 
     def write_slice(
-        self, frame: ArrayLike, index: int, slices: int | ArrayLike, *, atime_ns: int = 0
+        self,
+        frame: ArrayLike,
+        index: int,
+        slices: int | ArrayLike,
+        *,
+        atime_ns: int = 0,
+        number: int | None = None,
     ) -> int:
         """Publish one slice of a whole frame, as a camera does while it reads out.
 
         `slices` is as the setting `input.slices`: their number, or each pixel's slice counted
         from 1. `index` counts from 0 and goes in order, but 0 may always begin the frame again.
         Returns the number of the last whole frame, which rises with the last slice.
+        `number` is as for `write`, and may be given with any slice.
         """
         pixels, count = self._convert(np.asarray(frame)), c_uint64()
         if not 0 <= operator.index(index) <= _MOST_SLICES:
             raise InputError(f"stream {self.name}: there is no slice {index}")
         self._set_slices(np.asarray(slices))
+        self._set_number(number)
         check(
             library().aortc_stream_write_slice(
                 self._open_handle(),
@@ -194,6 +204,13 @@ class Stream:
 
     def _note(self, frame: Frame) -> None:
         self.last = FrameInfo(frame.count, frame.origin_count, frame.missed, frame.atime_ns)
+
+    def _set_number(self, number: int | None) -> None:
+        if number is None:
+            return
+        if not 0 <= operator.index(number) < 2**64:
+            raise InputError(f"stream {self.name}: a frame cannot have the number {number}")
+        check(library().aortc_stream_set_number(self._open_handle(), number))
 
     def _set_slices(self, slices: NDArray[Any]) -> None:
         if self._slices is not None and np.array_equal(slices, self._slices):
