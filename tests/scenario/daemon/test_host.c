@@ -65,7 +65,7 @@ static void outputs_of_another_version_than_the_camera_are_warned_of(void **stat
     (void)state;
     save_matrix();
     create_camera("2", "2.01");
-    struct daemon daemon = daemon_start("ao", LOOP);
+    struct daemon daemon = daemon_start("ao", LOOP "streams = {version = \"2.00\";};");
     await_log(daemon, "wfs has version 2.01, but output stream y has 2.00");
     daemon_stop(daemon);
 }
@@ -75,7 +75,7 @@ static void outputs_follow_the_version_of_a_camera_early_or_late(void **state)
     (void)state;
     save_matrix();
     for (int camera_first = 0; camera_first < 2; camera_first++) {
-        struct daemon daemon = daemon_start("ao", LOOP "streams = {version = \"input\";};");
+        struct daemon daemon = daemon_start("ao", LOOP);
         if (!camera_first) {
             assert_true(has_version("y", "2.00"));
             create_camera("2", "2.01");
