@@ -6,12 +6,15 @@
 #include "tools/inverse/dense.h"
 #include "tools/inverse/predictor.h"
 #include "tools/inverse/residents.h"
+#include "tools/tune/gain_range.h"
+
+enum { USUAL_ORDER = 10 };
 
 struct options {
     struct predictor_settings settings;
     long order;
     double cutoff;
-    const char *device;
+    const char *device, *gain_range;
     bool json;
 };
 
@@ -24,6 +27,9 @@ static const struct flag flags[] = {
      .min = 1, .max = 1e4},
     {"per-mode", FLAG_SWITCH, AT(settings.per_mode),
      .help = "predict each mode from its own past alone"},
+    {"gain-range", FLAG_TEXT, AT(gain_range), "LOW:HIGH",
+     .help = "design each mode's filter as 'aortc tune' does, stable over this range of true over "
+             "assumed sensor gain"},
     {"damping", FLAG_REAL, AT(settings.damping), "RATIO",
      .help = "the least damping to try, over the rms singular value [0]", .max = 1e6},
     {"cutoff", FLAG_REAL, AT(cutoff), "RATIO", .help = "acts as --damping", .max = 1},
@@ -81,12 +87,27 @@ static int print_report(const struct predictor_settings *settings,
     return 0;
 }
 
+static int settle(const struct options *options, struct predictor_settings *settings,
+                  struct error *err)
+{
+    *settings = options->settings;
+    settings->order = options->order ? (size_t)options->order : USUAL_ORDER;
+    settings->damping = fmax(settings->damping, options->cutoff);
+    if (!options->gain_range)
+        return 0;
+    if (options->order || settings->damping > 0)
+        return fail_input(err, "--gain-range chooses the order and the damping; leave those out");
+    settings->order = DESIGN_TAPS;
+    settings->per_mode = true;
+    return gain_range_parse(options->gain_range, &settings->range, err);
+}
+
 static int run(const struct invocation *call, struct error *err)
 {
     const struct options *options = call->options;
-    struct predictor_settings settings = options->settings;
-    settings.order = (size_t)options->order;
-    settings.damping = fmax(settings.damping, options->cutoff);
+    struct predictor_settings settings;
+    if (settle(options, &settings, err) < 0)
+        return -1;
     if (settings.horizon < 0)
         return fail_input(err, "--horizon is required: give the loop's delay in frames, which "
                                "'aortc measure latency' finds");
@@ -126,7 +147,7 @@ const struct command cmd_predictor = {
     .max_operands = 2,
     .flags = flags,
     .defaults = &(const struct options){.settings = {.horizon = -1, .holdout = 0.2},
-                                        .order = 10,
+
                                         .device = "cpu"},
     .options_size = sizeof(struct options),
     .run = run,

@@ -166,6 +166,50 @@ static void the_report_is_true_of_the_filter_with_few_frames_or_many(void **stat
     }
 }
 
+/* The rms residual of one mode in a loop whose sensor has `ratio` times the assumed gain. */
+static double closed_residual(const float *taps, const struct mode_series *series, double ratio)
+{
+    double past[DESIGN_TAPS] = {0}, commands[2] = {0}, sum = 0;
+    size_t length = series->vectors.shape.size[1], settled = length / 2;
+    for (size_t t = 0; t < length; t++) {
+        double residual = series->vectors.f32[2 * t] + commands[1];
+        memmove(past + 1, past, sizeof past - sizeof *past);
+        past[0] = ratio * residual - commands[1];
+        commands[1] = commands[0];
+        commands[0] = 0;
+        for (size_t lag = 0; lag < DESIGN_TAPS; lag++)
+            commands[0] -= taps[lag] * past[lag];
+        sum += t < settled ? 0 : residual * residual;
+    }
+    return sqrt(sum / (double)(length - settled));
+}
+
+static void the_tuners_filter_beats_no_prediction_over_its_range(void **state)
+{
+    (void)state;
+    struct mode_series series = waves(2, 6000, 6000);
+    for (size_t t = 0; t < 6000; t++)
+        series.vectors.f32[2 * t + 1] = 0;
+    struct predictor_settings settings = {DESIGN_TAPS, 2, .per_mode = true, .range = {0.5, 1.7}};
+    struct array filter;
+    struct predictor_report report = must_fit(&filter, &series, settings);
+    assert_true(shape_equal(filter.shape, design_predictor_shape(2)));
+    assert_below(report.predicted, 0.8 * report.unpredicted);
+    assert_below(fabs(closed_residual(filter.f32, &series, 1) / (sqrt(2) * report.predicted) - 1),
+                 0.1);
+    assert_below(closed_residual(filter.f32, &series, 0.5), 3 * report.unpredicted);
+    assert_below(closed_residual(filter.f32, &series, 1.7), 3 * report.unpredicted);
+    array_free(&filter);
+    mode_series_free(&series);
+
+    series = waves(2, 6000, 1000);
+    settings.holdout = 0.25;
+    struct error err;
+    assert_int_equal(predictor_fit(&filter, &series, &settings, &report, &err), -1);
+    assert_contains(err.text, "frames in a row");
+    mode_series_free(&series);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -173,6 +217,7 @@ int main(void)
         cmocka_unit_test(one_mode_is_predicted_from_another),
         cmocka_unit_test(held_out_frames_show_overfitting_and_damping_cures_it),
         cmocka_unit_test(the_report_is_true_of_the_filter_with_few_frames_or_many),
+        cmocka_unit_test(the_tuners_filter_beats_no_prediction_over_its_range),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -86,11 +86,8 @@ static double value_at(const struct lag_regression *self, size_t time, size_t mo
 
 static double future_at(const struct lag_regression *self, size_t time, size_t mode)
 {
-    size_t whole = (size_t)self->setup.horizon;
-    double fraction = self->setup.horizon - (double)whole;
-    double before = value_at(self, time + whole, mode);
-    return fraction > 0 ? before + fraction * (value_at(self, time + whole + 1, mode) - before)
-                        : before;
+    size_t stride = self->setup.stride;
+    return value_ahead(self->vectors + time * stride + mode, stride, self->setup.horizon);
 }
 
 static double step_at(const struct lag_regression *self, size_t time, size_t mode)

@@ -35,6 +35,14 @@ struct lag_errors {
     double signal, unpredicted, predicted;
 };
 
+/* The value `horizon` times after `now`, where each time has `stride` values. */
+static inline double value_ahead(const float *now, size_t stride, double horizon)
+{
+    size_t whole = (size_t)horizon;
+    double fraction = horizon - (double)whole, before = now[whole * stride];
+    return fraction > 0 ? before + fraction * (now[(whole + 1) * stride] - before) : before;
+}
+
 struct lag_regression;
 
 struct lag_regression *lag_regression_create(const struct lag_setup *setup, struct error *err);

@@ -8,6 +8,7 @@
 #include "lib/util/progress.h"
 #include "tools/inverse/dense.h"
 #include "tools/inverse/lag_regression.h"
+#include "tools/inverse/robust_predictor.h"
 
 /* Ridges go by factors of 10 from the first, both ways, for as long as that gains enough. */
 static const double FIRST_RIDGE = 0.1, LEAST_RIDGE = 1e-14, MOST_RIDGE = 1e4;
@@ -153,11 +154,62 @@ static void candidate_release(struct candidate *candidate)
     free(candidate->errors);
 }
 
-static int fit_groups(struct fit *fit, struct array *filter, const struct mode_series *series,
-                      struct error *err)
+static struct lag_errors test_per_mode(const struct fit *fit, const float *vectors,
+                                       const float *taps, const struct time_runs *runs)
+{
+    size_t modes = fit->modes, order = fit->settings->order;
+    struct lag_errors sums = {0};
+    for (const struct time_run *run = runs->items; run < runs->items + runs->count; run++) {
+        for (size_t at = run->first * modes; at < (run->first + run->count) * modes; at++) {
+            const float *own = taps + at % modes * order;
+            double future = value_ahead(vectors + at, modes, fit->settings->horizon),
+                   error = future;
+            for (size_t lag = 0; lag < order; lag++)
+                error -= (double)own[lag] * vectors[at - lag * modes];
+            sums.signal += future * future;
+            sums.unpredicted += pow(future - vectors[at], 2);
+            sums.predicted += error * error;
+        }
+    }
+    return sums;
+}
+
+static int design_as_tuner(struct fit *fit, const struct array *filter, const float *vectors,
+                           struct error *err)
+{
+    if (robust_predictor_fit(vectors, fit->modes, &fit->fitted, fit->settings->horizon,
+                             fit->settings->range, filter->f32, err) < 0)
+        return -1;
+    fit->sums = test_per_mode(fit, vectors, filter->f32, &fit->tested);
+    fit->fitted_sum = test_per_mode(fit, vectors, filter->f32, &fit->fitted).predicted;
+    return 0;
+}
+
+static int regress(struct fit *fit, const struct array *filter, const float *vectors,
+                   struct error *err)
 {
     const struct predictor_settings *settings = fit->settings;
-    size_t order = settings->order;
+    if (candidate_init(&fit->tried, fit->group, settings->order, err) < 0 ||
+        candidate_init(&fit->best, fit->group, settings->order, err) < 0)
+        return -1;
+    /* One mode's products are far too small for a card. */
+    struct device_id device =
+        fit->group > 1 ? settings->device : (struct device_id){.kind = DEVICE_CPU};
+    struct lag_setup setup = {vectors,         fit->modes,        fit->group,
+                              settings->order, settings->horizon, device};
+    fit->regression = lag_regression_create(&setup, err);
+    if (!fit->regression)
+        return -1;
+    for (size_t first = 0; first < fit->modes; first += fit->group)
+        if (fit_group(fit, first, filter, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int fit_and_test(struct fit *fit, struct array *filter, const struct mode_series *series,
+                        struct error *err)
+{
+    size_t order = fit->settings->order;
     /*
      * A per-mode filter is [p, n]. If n divides p, the daemon would take that shape for a filter
      * across modes, so it is saved as [1, p, n].
@@ -166,21 +218,9 @@ static int fit_groups(struct fit *fit, struct array *filter, const struct mode_s
                              ? shape_3d(1, order, fit->modes)
                              : shape_2d(fit->group * order, fit->modes);
     if (split_times(fit, series, err) < 0 || array_create(filter, shape, ELEMENT_F32, err) < 0 ||
-        candidate_init(&fit->tried, fit->group, order, err) < 0 ||
-        candidate_init(&fit->best, fit->group, order, err) < 0)
+        (fit->settings->range.high > 0 ? design_as_tuner : regress)(fit, filter,
+                                                                    series->vectors.f32, err) < 0)
         return -1;
-    /* One mode's products are far too small for a card. */
-    struct device_id device =
-        fit->group > 1 ? settings->device : (struct device_id){.kind = DEVICE_CPU};
-    fit->regression =
-        lag_regression_create(&(struct lag_setup){series->vectors.f32, fit->modes, fit->group,
-                                                  order, settings->horizon, device},
-                              err);
-    if (!fit->regression)
-        return -1;
-    for (size_t first = 0; first < fit->modes; first += fit->group)
-        if (fit_group(fit, first, filter, err) < 0)
-            return -1;
     return fit->sums.signal > 0 ? 0 : fail_input(err, "the modes are all zero");
 }
 
@@ -204,7 +244,7 @@ int predictor_fit(struct array *filter, const struct mode_series *series,
     size_t modes = dense_rows(&series->vectors);
     struct fit fit = {settings, modes, .group = settings->per_mode ? 1 : modes};
     *filter = (struct array){0};
-    int result = fit_groups(&fit, filter, series, err);
+    int result = fit_and_test(&fit, filter, series, err);
     progress_clear();
     if (result < 0)
         array_free(filter);

@@ -4,6 +4,7 @@
 
 #include "lib/device/device_id.h"
 #include "tools/inverse/mode_series.h"
+#include "tools/tune/design.h"
 
 struct predictor_settings {
     size_t order;   /* p, how many vectors the filter sees */
@@ -12,6 +13,8 @@ struct predictor_settings {
     bool per_mode;  /* each mode sees only its own past */
     double damping; /* the root of the least ridge that is tried, as for lag_regression_solve */
     struct device_id device;
+    /* Unless this is zeros, the filter is the tuner's: per mode, and of order DESIGN_TAPS. */
+    struct gain_range range;
 };
 
 /* The errors are root mean squares over modes and frames. */

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from aortc._health import OPEN_REASONS, clipped_shares, opens
 from aortc._instrument import mirrors
+from aortc._tuning import is_tuned
 from aortc.telemetry import Telemetry
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Timeline:
         shown = mirrors(telemetry.settings())
         for key in (*_MATRICES, *(mirror.keys + "modes" for mirror in shown)):
             rows = [0] * self._changed_before(telemetry, key) + telemetry.changes(key).tolist()
+            if key == "control.predictor":  # which a tuner changes every 1000 frames
+                rows = [row for row in rows if not is_tuned(telemetry.settings(row))]
             self.changes += [(float(seconds[row]), key) for row in rows]
         mapped = any(mirror.columns + "project" not in telemetry for mirror in shown)
         some = slice(None, None, math.ceil(len(bins) / _ROWS_MAPPED) if mapped else 1)

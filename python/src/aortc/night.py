@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from aortc._library import InputError, StrPath
 from aortc._modal_series import modal_series, with_settings_if_kept
 from aortc._recording import NEVER, Moment, Recording
 from aortc._timeline import Timeline
+from aortc._tuning import Findings, findings_in, plot_findings
 from aortc.quality import ImageQuality, instrument_of, quality_of
 from aortc.report import Page, describe_counts
 from aortc.telemetry import Telemetry
@@ -27,7 +29,7 @@ _STAGES = ("reconstruct", "open_loop", "control", "gain", "setpoint", "project",
 _PIECES = 40  # unless they would be shorter or longer than this:
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 60
 _MOST_VALUES = 1 << 26  # in a piece
-_TOP_INCHES = 7.5
+_PANEL_INCHES = 2.5
 
 
 def _median(values: list[float | None]) -> float | None:
@@ -69,6 +71,7 @@ class Night:
             unit: np.zeros((2, len(self._timeline.edges) - 1)) for unit in ("nm", "modes")
         }
         self._figures: list[tuple[float, ImageQuality]] = []
+        self._findings: list[tuple[float, Findings]] = []
         self._best: tuple[tuple[bool, int], Telemetry] | None = None
         # A running loop's recording grows meanwhile.
         span = {"start": np.datetime64(self._began, "ns"), "end": np.datetime64(ended + 1, "ns")}
@@ -81,6 +84,8 @@ class Night:
         seconds, series = (piece["seen"] - self._began) / 1e9, modal_series(piece)
         quality = quality_of(piece, series, instrument_of(piece, None), None)
         self._timeline.add(piece, seconds)
+        if findings := findings_in(piece.settings(len(seconds) - 1)):
+            self._findings.append((float(seconds[-1]), findings))
         self._counts.update(count_frames(piece))
         modes, bins = (
             series.residual["modes"],
@@ -117,6 +122,7 @@ class Night:
             ],
             "median_r0": _median([quality.r0 for _, quality in self._figures]),
             "median_strehl": _median([quality.strehl for _, quality in self._figures]),
+            "tuning": [{"time": self._time(at), **asdict(each)} for at, each in self._findings],
         }
 
     def _plot_residual(self, axes: Axes) -> None:
@@ -150,13 +156,17 @@ class Night:
 
         assert self._best
         page = Page(self._best[1], None, modes=modes, timeline=False)
-        figure = Figure(figsize=(15, _TOP_INCHES + page.inches), layout="constrained")
-        grid = figure.add_gridspec(2, height_ratios=(_TOP_INCHES, page.inches))
+        panels = 4 if self._findings else 3
+        inches = panels * _PANEL_INCHES
+        figure = Figure(figsize=(15, inches + page.inches), layout="constrained")
+        grid = figure.add_gridspec(2, height_ratios=(inches, page.inches))
         top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        residual, figures, events = top.subplots(3, sharex=True)
+        residual, figures, *tuning, events = top.subplots(panels, sharex=True)
         self._plot_residual(residual)
         self._plot_figures(figures)
-        for axes in (residual, figures):
+        for axes in tuning:
+            plot_findings(axes, self._findings)
+        for axes in (residual, figures, *tuning):
             self._timeline.shade_open(axes)
         self._timeline.plot(events)
         _label_in_utc(events, self._began, float(self._timeline.edges[-1]))

@@ -114,7 +114,7 @@ static void in_wind_the_predictor_beats_the_best_integrator(void **state)
     /* The filters are fitted under other turbulence than they are judged in. */
     residual_with("gain = 0.4;", "record = {directory = \"telemetry\"; stages = [\"open_loop\"];};",
                   "4000", "1");
-    const char *const kinds[] = {"--order=6", "--per-mode"};
+    const char *const kinds[] = {"--order=6", "--per-mode", "--gain-range=0.8:1.2"};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         json_t *fit = expect_json(run_aortc("predictor", "telemetry", "predictor.fits",
                                             "--horizon=2.5", kinds[i], "--json"));

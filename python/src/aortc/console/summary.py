@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QTextBlockFormat, QTextCharFormat, QTextCursor
@@ -70,6 +71,20 @@ class Banner(QFrame):
         theme.mark(self, "tone", condition.tone)
 
 
+def describe_tuning(status: dict[str, Any]) -> str:
+    """What the loop's tuner has found, or nothing if it has none."""
+    if not status["tuned"]:
+        return ""
+    if not status["tuner_updates"]:
+        return "tuner: collecting frames"
+    found = [f"{status['tuner_predicted_modes']:.0f} of {status['modes']} modes predicted"]
+    if (gain := status["tuner_sensor_gain"]) is not None:
+        found.append(f"median sensor gain {gain:.2f}")
+    if (improvement := status["tuner_improvement"]) is not None:
+        found.append(f"the best integrators would leave {improvement:.2f} times the variance")
+    return "tuner: " + "  ·  ".join(found)
+
+
 class Figures(QFrame):
     """The status's numbers in a row."""
 
@@ -88,6 +103,8 @@ class Figures(QFrame):
         lines.setSpacing(0)
         lines.addLayout(row)
         lines.addWidget(self.lacks)
+        self.tuning = Line(style="dim")
+        lines.addWidget(self.tuning)
         for name in (*self._NAMES, *self._QUALITY, *self._COUNTERS, *self._LIMITS, "recording"):
             cell = self._cells[name] = QWidget()
             column = QVBoxLayout(cell)
@@ -101,6 +118,9 @@ class Figures(QFrame):
 
     def refresh(self, loop: LoopWatcher | None) -> None:
         self._show_quality(loop)
+        tuning = describe_tuning(loop.status) if loop and loop.is_live() and loop.status else ""
+        self.tuning.setText(tuning)
+        self.tuning.setVisible(bool(tuning))
         if loop is None or not loop.is_live() or (status := loop.status) is None:
             for name in self.values:
                 self._show(name, "–", False)

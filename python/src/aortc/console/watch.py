@@ -98,6 +98,8 @@ def condition_of(status: dict[str, Any]) -> Condition:
             return Condition("CLOSED", f"IN TROUBLE  ·  {status['trouble']}", "alarm")
         if trouble:
             return Condition("CLOSED", trouble, tone)
+        if status["fallen_back"]:
+            return Condition("CLOSED", "the integrator has replaced the predictor", "notice")
         if status["locked"]:
             return Condition("CLOSED", "locked", "good")
         return Condition("CLOSED", "not locked", "plain")
