@@ -12,8 +12,11 @@
  */
 enum { STRIP_ROWS = 16, PANEL_STRIPS = 4, PANEL_ROWS = STRIP_ROWS * PANEL_STRIPS };
 
-/* Kernels may prefetch this far past the end of a strip. */
-enum { PREFETCH_BYTES = 1024 };
+/*
+ * Kernels may prefetch this far past the end of a strip. They ask for the L2 cache, into which more
+ * requests can be under way than into the L1.
+ */
+enum { PREFETCH_BYTES = 4096, INTO_L2 = 2 };
 
 struct panel {
     const char *strips;

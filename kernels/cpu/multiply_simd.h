@@ -24,7 +24,7 @@ SPECIALISED void add_column(const char *at, size_t strip_bytes, size_t strips, b
         const char *strip = at + v / STRIP_VECTORS * strip_bytes;
         size_t row = v % STRIP_VECTORS * LANES;
         if (prefetch && row == 0)
-            __builtin_prefetch(strip + PREFETCH_BYTES);
+            __builtin_prefetch(strip + PREFETCH_BYTES, 0, INTO_L2);
         vector weights = int16 ? load_int16((const int16_t *)strip + row)
                                : load_float32((const float *)strip + row);
         chain[v] = multiply_add(weights, input, chain[v]);
