@@ -92,6 +92,35 @@ def test_the_frame_rate_allows_for_missed_frames_and_a_pause():
     assert ring.rate() == pytest.approx(500)
 
 
+def test_frames_from_before_a_change_of_rate_are_forgotten():
+    ring = Ring()
+    for number in range(1, 3000):
+        ring.add(number, min(number, 2000) / 500 + max(number - 2000, 0) / 200, np.zeros(3))
+    assert ring.rate() == pytest.approx(200)
+    assert 2000 < ring.series(0)[0][0] < 2100
+
+
+def test_the_sampler_forgets_the_frames_around_a_held_one(folder):
+    modes = aortc.Stream.create("modes", (1, 2))
+    command = [sys.executable, "-m", "aortc.console.sampler", folder, "modes", ""]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sampler:
+
+        def ask(held):
+            request = {"mode": None, "closed": True, "rate": 1000, "held": held}
+            sampler.stdin.write(json.dumps(request).encode() + b"\n")
+            sampler.stdin.flush()
+            return pickle.load(sampler.stdout)[0][0][1].tolist()
+
+        ask(0), ask(0)
+        modes.write([1, 2])
+        ask(0), ask(0), ask(0)
+        modes.write([900, 900])
+        ask(0), ask(1)
+        modes.write([3, 4])
+        ask(1)
+        assert ask(1) == [[1, 2], [3, 4]]
+
+
 def test_the_sampler_keeps_open_and_closed_frames_apart(folder):
     modes = aortc.Stream.create("modes", (1, 3))
     command = [sys.executable, "-m", "aortc.console.sampler", folder, "modes", ""]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import queue
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from scipy import signal, special
 import aortc
 from aortc.console import instrument, spectrum
 from aortc.console.quality import Analyst
+from aortc.console.watch import LoopWatcher
 
 PUPIL = np.hypot(*np.indices((13, 13)) - 6) <= 6
 TELESCOPE = "instrument = { diameter = 8; wavelength = 2.2e-6; mirror_unit = 1e-6; };"
@@ -185,6 +187,37 @@ def test_the_console_and_the_report_give_the_true_residual_and_rejection(has_res
     if has_response:
         without = aortc.Telemetry.load("rec", ["reconstruct", "open_loop"])
         assert aortc.power_spectra(without, 1000).closed_loop is None
+
+
+@pytest.mark.parametrize("law", ["one sensor gain", "many sensor gains", "modal response"])
+def test_a_running_console_shows_the_true_residual(folder, law):
+    """The leak leaves half of a steady disturbance. The response is too large to be sent."""
+    count, has_response = 260, law == "modal response"
+    gains = np.full(count, 0.25) if law == "one sensor gain" else np.linspace(0.2, 0.6, count)
+    response = np.eye(count) * (0.7 if has_response else 1)
+    control = 'gain = "gain.npy"; sensor_gain = "s.npy"; leak = 0.3; delay = 1; output = "c";'
+    control += "runaway_guard = false;" + 'modal_response = "g.npy";' * has_response
+    settings = f"""reconstruct = {{ matrix = "w.npy"; devices = ["cpu"]; output = "y"; }};
+        control = {{ {control} }};"""
+    gain = np.full(count, 0.3) / (1 if has_response else gains)
+    with running(settings, (1, count), w=np.eye(count), g=response, s=gains, gain=gain) as both:
+        (loop, step), commands, command = both, aortc.Stream("c"), np.zeros(count)
+        loop.close_loop()
+        watcher = LoopWatcher("ao", folder, queue.SimpleQueue())
+        wait_until(lambda: watcher.instrument)
+        spectra = spectrum.SpectrumWatcher(watcher, folder, watcher.instrument)
+
+        def shows_it():
+            nonlocal command
+            step(gains * (2 + response @ command))
+            command = commands.wait(30).ravel()
+            return watcher.residual_rms(watcher.status) == pytest.approx(1, rel=0.01)
+
+        try:
+            wait_until(shows_it, 60)
+        finally:
+            spectra.stop()
+            watcher.stop()
 
 
 @pytest.mark.parametrize("outer_scale", [0.5, 1, 2, 3, 4, 8, 25, 300])

@@ -60,12 +60,15 @@ def opens(telemetry: Telemetry, was_closed: bool = False) -> list[tuple[int, int
 
 def _share_at_limits(values: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> Floats:
     """Of each row. Elements whose limits are equal are switched off, and do not count."""
-    values, low, high = np.broadcast_arrays(values, low, high)
+    low, high = (np.asarray(limit, np.float32) for limit in np.broadcast_arrays(low, high))
+    free = np.broadcast_to(low < high, (len(low), values.shape[1]))
+    counts = np.broadcast_to(free.sum(axis=1).clip(1), len(values))
+    # No value compares with NaN.
+    low, high = (np.broadcast_to(np.where(free, at, np.nan), values.shape) for at in (low, high))
 
     def share(rows: slice) -> Floats:
-        free = low[rows] < high[rows]
-        cut = ((values[rows] <= low[rows]) | (values[rows] >= high[rows])) & free
-        shares = np.count_nonzero(cut, axis=1) / np.count_nonzero(free, axis=1).clip(1)
+        cut = (values[rows] <= low[rows]) | (values[rows] >= high[rows])
+        shares = np.count_nonzero(cut, axis=1) / counts[rows] if cut.any() else 0.0
         return np.where(np.isnan(values[rows, 0]), np.nan, shares)
 
     return np.concatenate(map_rows(share, values))
@@ -76,12 +79,14 @@ def clipped_shares(telemetry: Telemetry, *, slow: bool = True) -> dict[str, Floa
     settings, rows, shares = telemetry.settings(), len(telemetry["frame"]), {}
 
     def per_row(key: str, default: float) -> NDArray[Any]:
-        return telemetry.setting(key, default).reshape(rows, -1)
+        """A single row if the setting never changed."""
+        values = telemetry.setting(key, default)
+        return values.reshape(rows, -1) if values.strides[0] else values[:1].reshape(1, -1)
 
     if "control" in telemetry and "control.limit" in settings:
         limit = per_row("control.limit", np.inf) * per_row("control.loop_limit", 1)
         commands = telemetry["control"].reshape(rows, -1)
-        shares["modes"] = _share_at_limits(commands, -limit.astype("f4"), limit.astype("f4"))
+        shares["modes"] = _share_at_limits(commands, -limit, limit)
     for mirror in mirrors(settings):
         sent = mirror.commands(telemetry) if slow or not mirror.is_slow else None
         if sent is None or not (moved := mirror.moved.ravel()).any():
@@ -90,7 +95,7 @@ def clipped_shares(telemetry: Telemetry, *, slow: bool = True) -> dict[str, Floa
         if mirror.columns + "project" not in telemetry:
             sent = sent + per_row(mirror.keys + "offset", 0)
         low, high = per_row(mirror.keys + "min", -np.inf), per_row(mirror.keys + "max", np.inf)
-        low, high = (np.where(moved, limit, 0).astype("f4") for limit in (low, high))
+        low, high = (np.where(moved, limit, 0) for limit in (low, high))
         shares[mirror.name] = _share_at_limits(sent, low, high)
     return shares
 
