@@ -11,14 +11,17 @@
 #include "shm/slice_map.h"
 #include "tools/bench/presets.h"
 #include "tools/bench/together.h"
+#include "tools/bench/wire_trial.h"
 
 struct options {
     const char *config, *devices, *engine, *key_file, *record, *save, *pixels;
     int precision, wait; /* the place in the flag's list, or -1 */
     long frames, actuators, slices, cameras;
     double rate;
-    bool calibrate, to_modes, alone, together, json;
+    bool calibrate, to_modes, alone, together, wire, json;
 };
+
+enum { DEFAULT_WAIT = 2 };
 
 /* The bit set that each word of --precision and of --wait stands for. */
 static const unsigned precision_sets[] = {1, 2, 3};
@@ -73,20 +76,40 @@ static int report(const struct options *options, const struct bench_result *resu
     return bench_verdict(result, err);
 }
 
+static int measure_wire(const struct options *options, struct bench_request *request,
+                        json_t *reports, struct error *err)
+{
+    struct wire_result result;
+    if (request->cameras > 1 || !request->actuators)
+        return fail_input(err, "--wire needs a loop with one camera and a mirror");
+    request->slices = options->slices ? request->slices : WIRE_PACKETS;
+    if (wire_trial_run(request, &result, err) < 0)
+        return -1;
+    if (options->json)
+        json_array_append_new(reports, wire_result_json(&result));
+    else
+        wire_result_print(&result, stdout);
+    fflush(stdout);
+    return wire_result_verdict(&result, err);
+}
+
 static int measure(const struct options *options, const char *name, json_t *reports,
                    struct error *err)
 {
     struct bench_request request;
     struct bench_result result;
-    if (make_request(options, name, &request, err) < 0 || bench_run(&request, &result, err) < 0)
+    if (make_request(options, name, &request, err) < 0)
         return -1;
-    return report(options, &result, reports, err);
+    if (options->wire)
+        return measure_wire(options, &request, reports, err);
+    return bench_run(&request, &result, err) < 0 ? -1 : report(options, &result, reports, err);
 }
 
 static int measure_each(const struct invocation *call, json_t *reports, struct error *err)
 {
     const struct options *options = call->options;
-    int result = measure(options, call->count ? call->operands[0] : "medium", reports, err);
+    const char *usual = options->wire ? "small-sh" : "medium";
+    int result = measure(options, call->count ? call->operands[0] : usual, reports, err);
     for (int i = 1; i < call->count && result == 0; i++) {
         if (!options->json)
             putchar('\n');
@@ -128,6 +151,10 @@ static int run(const struct invocation *call, struct error *err)
                             options->cameras || options->to_modes))
         return fail_input(err,
                           "--config takes the sizes and the stages from the file; give no others");
+    if (options->wire && (options->config || options->together || options->precision >= 0 ||
+                          options->wait != DEFAULT_WAIT))
+        return fail_input(err,
+                          "--wire does not go with --config, --together, --precision or --wait");
     struct bench_request request = {0};
     for (int i = 0; i < call->count; i++)
         if (make_request(options, call->operands[i], &request, err) < 0)
@@ -183,6 +210,8 @@ static const struct flag flags[] = {
     {"alone", FLAG_SWITCH, FIELD(alone), .help = "leave out the baseline and the floor"},
     {"together", FLAG_SWITCH, FIELD(together),
      .help = "also run all as loops of one daemon, at --rate or 2000 Hz"},
+    {"wire", FLAG_SWITCH, FIELD(wire),
+     .help = "time from packet to packet through the UDP drivers [small-sh, 32 slices]"},
     {"save", FLAG_TEXT, FIELD(save), "FOLDER",
      .help = "only write the settings, arrays and frames to this new folder"},
     {"json", FLAG_SWITCH, FIELD(json), .help = "print a list of results as JSON"},
@@ -201,11 +230,12 @@ const struct command cmd_bench = {
         "(14400x1200, the default), large (19078x4092), huge (60000x8000), or chain (14400\n"
         "uint16 pixels, 1200 modes, control and 2500 actuators). These presets are whole\n"
         "instruments at their own rates: planet-sh, planet-pyramid, planet-predictor, solar,\n"
-        "lasers-8m and lasers-elt. With --together, a SIZE with a '/' is a settings file.",
+        "lasers-8m, lasers-elt and small-sh. With --together, a SIZE with a '/' is a "
+        "settings\nfile.",
     .example = "aortc bench small medium --precision both --frames 50000",
     .max_operands = INT_MAX,
     .flags = flags,
-    .defaults = &(struct options){.precision = -1, .wait = 2},
+    .defaults = &(struct options){.precision = -1, .wait = DEFAULT_WAIT},
     .options_size = sizeof(struct options),
     .run = run,
 };

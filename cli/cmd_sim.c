@@ -7,6 +7,7 @@
 #include "lib/util/interrupt.h"
 #include "lib/util/json.h"
 #include "shm/slice_map.h"
+#include "tools/drivers/udp_sender.h"
 #include "tools/sim/files.h"
 #include "tools/sim/sim.h"
 
@@ -69,6 +70,13 @@ static const struct flag flags[] = {
      "the longest wait in lock-step [0.5]", 1e-3, .max = 3600},
     {"await-loop", FLAG_SWITCH, FIELD(sim.await_loop),
      .help = "repeat the first frame until the loop is closed"},
+    {"frames-to", FLAG_TEXT, FIELD(sim.wire.frames_to), "ADDRESS:PORT",
+     .help = "also send CAMERA's frames to aortc camera udp"},
+    {"packet-bytes", FLAG_INTEGER, FIELD(sim.wire.packet_bytes), "N", "of pixels in each [1440]", 1,
+     .max = SENDER_PAYLOAD_MAX},
+    {"packet-loss", FLAG_REAL, FIELD(sim.wire.loss), "SHARE", "drop so many of them [0]", .max = 1},
+    {"commands-at", FLAG_TEXT, FIELD(sim.wire.commands_at), "ADDRESS:PORT",
+     .help = "listen for aortc mirror udp, and write its commands to MIRROR"},
     {"frames", FLAG_INTEGER, FIELD(frames), "N", "stop after so many [at Ctrl-C]", 1, .max = 1e15},
     {"settle", FLAG_INTEGER, FIELD(settle), "N", "leave the first frames out of the report [0]",
      .max = 1e15},
@@ -85,6 +93,7 @@ static const struct options defaults = {
                   .weather = {.diameter = 8, .wind_speed = 10},
                   .flux = NAN},
     .sim.pacing.timeout = 0.5,
+    .sim.wire.packet_bytes = 1440,
     .seed = 1,
 };
 

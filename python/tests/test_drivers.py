@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from conftest import MATRIX, Bench, relative_error, wait_until
 
 import aortc
@@ -54,9 +55,13 @@ def bound():
         yield bound
 
 
+def listening_port(process):
+    return int(re.search(r"listening on 127.0.0.1:(\d+)", process.log())[1])
+
+
 def start_camera(start, options="", port=0):
     process = start(f"{CAMERA} --listen 127.0.0.1:{port} {options}", r"listening on .*\n")
-    return process, int(re.search(r"listening on 127.0.0.1:(\d+)", process.log())[1])
+    return process, listening_port(process)
 
 
 def start_mirror(start, end, options="", ready="sending|waiting"):
@@ -128,6 +133,7 @@ def test_camera_takes_only_the_host_named(start, bound):
         (f"{CAMERA} --listen 127.0.0.1:0 --type int", "not a type"),
         (f"{CAMERA} --listen 127.0.0.1:0 --from 127.0.0.1:5", "not an address"),
         (f"{CAMERA} --listen 127.0.0.1:0 --shape 3x3", "stream 'camera'"),
+        ("bench --wire tiny", "one camera and a mirror"),
         ("mirror udp command", "give --to"),
         ("mirror plugin command absent.so", "cannot find"),
     ],
@@ -210,6 +216,68 @@ def test_each_command_answers_its_frame_through_losses_and_restarts(start, bound
         start_mirror(start, mirror)
         answer()
         wait_until(lambda: bench.loop.status()["missed"] == 3)
+
+
+def test_simulator_loop_outlasts_lost_packets_and_a_restart_of_each_party(start):
+    fits.writeto("response.fits", np.linalg.pinv(MATRIX.reshape(3, -1)).T.reshape(MATRIX.shape))
+    seeds = itertools.count(1)
+
+    def start_sim(at=0):
+        return start(
+            f"sim own_camera own_mirror --response response.fits --seed {next(seeds)} --wind 0 "
+            "--turbulence 1 --truth truth --rate 500 --lock-step --patience 0.05 --slices 2 "
+            f"--frames-to 127.0.0.1:{port} --packet-bytes 24 --packet-loss 0.01 "
+            f"--commands-at 127.0.0.1:{at}",
+            r"listening on .*\n",
+        )
+
+    def await_correction():
+        mirror, truth = aortc.Stream("own_mirror"), aortc.Stream("truth")
+        for _ in range(60):
+            mirror.wait(30)
+        wait_until(lambda: (rms := truth.wait(30).ravel())[1] < 1e-3 * rms[0])
+
+    def close():
+        wait_until(lambda: bench.loop.status()["frames"] > 0)
+        bench.loop.zero()
+        bench.loop.close_loop()
+
+    def kill(process):
+        process.kill()
+        process.wait()
+
+    camera, port = start_camera(start)
+    sim = start_sim()
+    at = listening_port(sim)
+    mirror = start(f"mirror udp command --to 127.0.0.1:{at}", "waiting")
+    with Bench(control="gain = 0.3; leak = 0;") as bench:
+        close()
+        await_correction()
+        kill(camera)
+        start_camera(start, port=port)
+        await_correction()
+        kill(mirror)
+        start(f"mirror udp command --to 127.0.0.1:{at}", "sending")
+        await_correction()
+        kill(sim)
+        start_sim(at)
+        await_correction()
+        kill(bench.process)
+        bench.process = subprocess.Popen(["aortcd", "ao.cfg"])
+        wait_until(lambda: bench.loop.status()["pid"] == bench.process.pid)
+        close()
+        await_correction()
+        wait_until(lambda: tally("camera")["lost"] > 0 and bench.loop.status()["missed"] > 0)
+
+
+def test_bench_times_the_wire():
+    words = "aortc bench --wire --frames 20 --rate 50 --devices cpu --json"
+    (result,) = json.loads(subprocess.check_output(words.split()))
+    assert (result["packets"], result["packet_bytes"], result["slices"]) == (32, 7744, 32)
+    assert result["checked"] > 0
+    assert result["wrong"] == 0
+    assert result["latency_us"]["p50"] > 0
+    assert result["echo_us"]["p50"] > 0
 
 
 def test_python_gives_the_cameras_numbers():

@@ -9,7 +9,10 @@
 #include "lib/util/file.h"
 #include "lib/util/random.h"
 
-/* The sizes are public ones, rounded: SPHERE's, SCExAO's, DKIST's, MAVIS's and HARMONI's. */
+/*
+ * The sizes are public ones, rounded: SPHERE's, SCExAO's, DKIST's, MAVIS's and HARMONI's. The last
+ * is a laboratory's bench.
+ */
 static const struct instrument instruments[] = {
     /* name, rate, cameras, side, modes, mirror, lags, then grid, valid windows and method */
     {"planet-sh", 1380, 1, 240, 990, 41, 0, 40, 1240, SENSING_WEIGHTED},
@@ -18,6 +21,7 @@ static const struct instrument instruments[] = {
     {"solar", 2000, 1, 860, 1600, 45, 0, 43, 1457, SENSING_CORRELATION},
     {"lasers-8m", 1000, 8, 240, 4092, 72, 0, 40, 1192, SENSING_WEIGHTED},
     {"lasers-elt", 500, 6, 1088, 4000, 73, 0, 68, 3400, SENSING_BRIGHTEST},
+    {"small-sh", 2000, 1, 352, 277, 17, 0, 16, 188, SENSING_WEIGHTED},
 };
 
 static const struct bench_request matrices[] = {

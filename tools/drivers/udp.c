@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "lib/remote/address.h"
 #include "tools/drivers/tally.h"
 
 /* The kernel grants no more than net.core.rmem_max. */
@@ -42,6 +41,13 @@ int udp_listen(const char *address, struct error *err)
 int udp_connect(const char *address, struct error *err)
 {
     return open_socket(address, false, err);
+}
+
+const char *udp_address(int socket, char text[ADDRESS_TEXT_SIZE])
+{
+    struct sockaddr_storage own = {0};
+    getsockname(socket, (struct sockaddr *)&own, &(socklen_t){sizeof own});
+    return address_text(&own, text);
 }
 
 int udp_send(int socket, const void *packet, size_t bytes)

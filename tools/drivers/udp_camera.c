@@ -128,7 +128,8 @@ static int start(struct camera *camera, const struct udp_camera_settings *settin
     camera->assembler =
         assembler_create(&settings->layout, shape_count(format->shape), element_size(format->type),
                          camera_output_number(camera->output), err);
-    if (!camera->assembler || (camera->socket = udp_listen(settings->listen, err)) < 0)
+    if (!camera->assembler ||
+        (settings->listen && (camera->socket = udp_listen(settings->listen, err)) < 0))
         return -1;
     getsockname(camera->socket, (struct sockaddr *)&own, &(socklen_t){sizeof own});
     if (settings->from && own.ss_family != camera->sender.ss_family)
@@ -139,7 +140,7 @@ static int start(struct camera *camera, const struct udp_camera_settings *settin
 
 int udp_camera_run(const struct udp_camera_settings *settings, struct error *err)
 {
-    struct camera camera = {.socket = -1};
+    struct camera camera = {.socket = settings->listen ? -1 : settings->socket};
     int result = start(&camera, settings, err) < 0 ? -1 : receive(&camera, settings->spin, err);
     if (camera.socket >= 0)
         close(camera.socket);

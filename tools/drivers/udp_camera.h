@@ -7,6 +7,7 @@
 struct udp_camera_settings {
     const char *stream;
     const char *listen; /* ADDRESS:PORT */
+    int socket;         /* from udp_listen(), if `listen` is NULL; the driver takes it over */
     const char *from;   /* the camera's ADDRESS, or NULL for the first that sends a whole frame */
     struct camera_format format;
     struct packet_layout layout;

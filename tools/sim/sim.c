@@ -31,6 +31,7 @@ struct sim {
     struct slice_map *slices; /* NULL for whole frames */
     uint64_t count;           /* the cameras' cnt0 */
     struct pacer *pacer;
+    struct wire *wire;
     struct plant *plant;
     struct array frames, command; /* of each camera, and each mirror, in turn */
     struct tally tally;
@@ -122,11 +123,15 @@ static int sim_open(struct sim *sim, struct optics *optics, struct error *err)
     if (settings->truth &&
         outlet_open(&sim->truth, settings->truth, ELEMENT_F32, shape_2d(2, 1), err) < 0)
         return -1;
-    return open_cameras(sim, frame, err);
+    if (open_cameras(sim, frame, err) < 0)
+        return -1;
+    sim->wire = wire_open(&settings->wire, sim->cameras[0].stream, sim->mirrors[0], err);
+    return sim->wire ? 0 : -1;
 }
 
 static void sim_close(struct sim *sim)
 {
+    wire_close(sim->wire);
     for (size_t i = 0; i < sim->camera_count; i++)
         outlet_close(&sim->cameras[i]);
     outlet_close(&sim->truth);
@@ -179,6 +184,9 @@ static void publish_slice(struct sim *sim, size_t camera, size_t slice, const st
         writer_commit_slice(writer, slice, sim->slices->slices, origin);
     else
         writer_commit(writer, origin);
+    if (camera == 0)
+        wire_send(sim->wire, sim->count, origin->atime,
+                  (run.first + run.count) * element_size(type));
 }
 
 /* Returns the frames' atime. */

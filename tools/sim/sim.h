@@ -4,6 +4,7 @@
 
 #include "tools/sim/pacer.h"
 #include "tools/sim/plant.h"
+#include "tools/sim/wire.h"
 
 struct sim_settings {
     /* As many as `plant` has. */
@@ -13,6 +14,7 @@ struct sim_settings {
     enum element_type camera_type;
     struct plant_settings plant;
     struct pacing pacing;
+    struct wire_settings wire;
     uint64_t frames; /* 0: until interrupt_requested() */
     uint64_t settle; /* frames at the start that the report leaves out */
     bool await_loop; /* repeats frame 0 until a command made from it reaches the mirror */
