@@ -10,7 +10,8 @@ in_libdir = '$(DESTDIR)$(LIBDIR)/$(1)'
 MAN_FOLDER = $(call in_prefix,share/man/man1)
 EXAMPLE_FOLDER = $(call in_prefix,share/aortc/examples)
 INSTALLED_CUDA_MODULES = $(foreach name,cuda cuda-tools,$(call in_prefix,lib/aortc/aortc-$(name).so))
-EXAMPLES := $(wildcard config/*) examples/camera.c systemd/remote.conf
+EXAMPLES := $(wildcard config/*) examples/camera.c examples/mirror_plugin.c systemd/remote.conf
+UNITS := $(notdir $(wildcard systemd/*.service))
 DOC_FOLDER = $(call in_prefix,share/doc/aortc)
 TOP_PAGES := README.md CHANGELOG.md
 
@@ -43,11 +44,8 @@ install: all
 	@ln -sf $(SONAME) $(call in_libdir,libaortc.so)
 	@install -Dm 644 -t $(call in_prefix,include/aortc) include/aortc/*.h
 	@$(call fill_in,packaging/aortc.pc,$(call in_libdir,pkgconfig/aortc.pc))
-	@$(call fill_in,systemd/aortc@.service,$(call in_prefix,lib/systemd/system/aortc@.service))
-	@$(call fill_in,systemd/aortc-tune@.service,\
-	    $(call in_prefix,lib/systemd/system/aortc-tune@.service))
-	@$(call fill_in,systemd/aortc-worker.service,\
-	    $(call in_prefix,lib/systemd/system/aortc-worker.service))
+	@$(foreach unit,$(UNITS),\
+	    $(call fill_in,systemd/$(unit),$(call in_prefix,lib/systemd/system/$(unit))) &&) true
 	@install -Dm 644 systemd/aortc.sysusers $(call in_prefix,lib/sysusers.d/aortc.conf)
 	@install -Dm 644 systemd/aortc.tmpfiles $(call in_prefix,lib/tmpfiles.d/aortc.conf)
 	@install -Dm 644 -t $(EXAMPLE_FOLDER) $(EXAMPLES)
@@ -63,9 +61,8 @@ install: all
 
 uninstall:
 	@echo "  UNINSTALL $(DESTDIR)$(PREFIX)"
-	@rm -f $(foreach file,bin/aortc bin/aortcd lib/systemd/system/aortc@.service \
-	    lib/systemd/system/aortc-tune@.service \
-	    lib/systemd/system/aortc-worker.service lib/aortc/aortc-remote.so \
+	@rm -f $(foreach file,bin/aortc bin/aortcd $(UNITS:%=lib/systemd/system/%) \
+	    lib/aortc/aortc-remote.so \
 	    lib/sysusers.d/aortc.conf lib/tmpfiles.d/aortc.conf share/bash-completion/completions/aortc \
 	    $(patsubst %,share/man/man1/%.1,aortc aortcd $(COMMANDS:%=aortc-%)),$(call in_prefix,$(file)))
 	@rm -f $(foreach file,libaortc.so $(SONAME) $(notdir $(LIBRARY)) pkgconfig/aortc.pc,\

@@ -179,6 +179,11 @@ static void the_workers_unit_and_the_loops_drop_in_verify(void **state)
     write_text("aortc-worker.service",
                run_program("sed", built, source_path("systemd/aortc-worker.service")).out);
     expect_verified("./aortc-worker.service");
+    for (const char *const *kind = (const char *[]){"camera", "mirror", NULL}; *kind; kind++) {
+        const char *source = source_path(textf("systemd/aortc-%s@.service", *kind));
+        write_text(textf("aortc-%s@a.service", *kind), run_program("sed", built, source).out);
+        expect_verified(textf("./aortc-%s@a.service", *kind));
+    }
     const char *unit = run_program("sed", built, source_path("systemd/aortc@.service")).out;
     assert_contains(unit, "\nPrivateNetwork=yes\n");
     write_text("aortc@ao.service",
