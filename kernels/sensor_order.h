@@ -5,8 +5,11 @@
  * block of the frame (sensor_math.h) and leaves it calibrated in an image on the card. A window
  * task waits for the blocks that it needs, and measures some windows. The card has teams of threads
  * for either role, so the bus never waits for a window. An order names a run of each list, whose
- * tasks the teams take in turn. Every task ends by writing a report to the host, whose words are
- * UNSET_BITS until then.
+ * tasks the teams take in turn. Every task ends by writing a report to the host.
+ *
+ * A report is its own signal of arrival: its last word is the sum of the others and of its order's
+ * seal. So the card needs no fence, and the host never writes to those cache lines, which would
+ * take longer than all else that it does with them.
  */
 #ifndef KERNELS_SENSOR_ORDER_H
 #define KERNELS_SENSOR_ORDER_H
@@ -37,15 +40,22 @@ struct card_window {
 struct block_report {
     float lanes[BLOCK_LANES]; /* of the flux */
     uint32_t tally;           /* the saturated pixels, plus TALLY_NOT_FINITE for each such x */
-    uint32_t unused[15];
+    uint32_t check;
+    uint32_t unused[14];
 };
 
 enum { TALLY_NOT_FINITE = 1 << 16 };
 
-/* As struct moments. A correlation gives its shift as moments with a sum of 1. */
 struct window_report {
-    float flux, sum, x, y;
+    float flux, x, y; /* the slopes, with no reference */
+    uint32_t check;   /* plus these flags */
 };
+
+enum { WINDOW_LIT = 1, WINDOW_NOT_FINITE = 2, WINDOW_FLAGS = 4 };
+
+/* The orders of one frame have tickets that differ only below this. A frame's number is not 0. */
+enum { TICKETS_PER_FRAME = 256 };
+#define SEAL_OF(ticket) (0x9e3779b1U * (uint32_t)(ticket))
 
 /* Divides a number below 65536 by one multiplication. */
 struct divisor {
@@ -57,7 +67,7 @@ struct sensor_on_card {
     /* These and the reference have a block to spare. The dark of a dropped pixel is NaN. */
     const float *dark, *weight;
     float *image, *reference;
-    uint32_t *tickets; /* for each block, that of the order which last wrote it */
+    uint32_t *tickets; /* for each block, the number of the frame that last wrote it */
     const struct card_window *windows;
     /*
      * One for all windows, or one for each; NULL for plain gravity. A template has its border, and
@@ -89,7 +99,7 @@ struct sensor_order {
     const struct sensor_on_card *sensor;
     void *host; /* the frame, or the floats to upload or download, at the card's address for them */
     uint32_t first_task[TEAM_ROLES], tasks[TEAM_ROLES];
-    uint32_t ticket;           /* of the frame, and never 0 */
+    uint32_t ticket;           /* differs from those of earlier orders with the same tasks */
     float factor, unsaturated; /* the highest pixel that is not saturated */
     /* The teams that take the first task of either role. */
     uint32_t block_team : 11, window_team : 11;

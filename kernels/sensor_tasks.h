@@ -9,7 +9,7 @@
  *     team_sync(), warp_sync(), team_all(condition), warp_total(number), warp_highest(number)
  *     card_load(at), card_load_pair(at, &a, &b), card_store(at, value)   the card's memory, never
  * from a stale cache fetch_vector_if(wanted, at, &to)         16 aligned bytes of any memory, as a
- * `vector` report_word(at, bits), report_window(at, report), report_fence()    for the host
+ * `vector` report_word(at, bits), report_vector(at, four words), report_fence()    for the host
  *     ticket_post(at, ticket), ticket_await(at, ticket)    release and acquire; false to give up
  *     float_of(bits), bits_of(value), high_product(a, b)
  */
@@ -18,9 +18,11 @@
 
 #include "kernels/sensor_room.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared. */
 #define EACH(item, count) \
     UNROLL_NONE           \
     for (unsigned item = team_member(); (item) < (count); (item) += TEAM)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /*
  * A thread needs several cycles for each instruction, so a task's time is that of its longest run
@@ -139,12 +141,13 @@ TEAM_CODE bool copy_excerpt(const struct sensor_order *order, const struct senso
     const float *reference = order->subtracts_reference ? sensor->reference : NULL;
     const float factor = order->factor;
     float *excerpt = sensor->excerpt;
-    for (unsigned lane = team_member(); lane < BLOCK_LANES; lane += WARP)
+    for (unsigned lane = team_member(); lane < BLOCK_LANES; lane += WARP) {
         UNROLL_NONE
-    for (unsigned group = first; group + lane < end; group += apart)
-        card_store(excerpt + (group >> shift) + lane,
-                   pixel_output(p[group + lane - task.first], factor,
-                                reference ? card_load(reference + group + lane) : 0));
+        for (unsigned group = first; group + lane < end; group += apart)
+            card_store(excerpt + (group >> shift) + lane,
+                       pixel_output(p[group + lane - task.first], factor,
+                                    reference ? card_load(reference + group + lane) : 0));
+    }
     return first < end;
 }
 
@@ -156,16 +159,19 @@ TEAM_CODE void report_block(const struct sensor_order *order, const struct senso
     if (order->kind == ORDER_REFERENCE || order->kind == ORDER_DOWNLOAD ||
         copy_excerpt(order, sensor, task, p))
         report_fence();
+    uint32_t check = 0;
     for (unsigned lane = team_member(); lane < BLOCK_LANES; lane += WARP) {
         float sum = 0;
         UNROLL_ALL
         for (unsigned i = 0; i < BLOCK_PIXELS; i += BLOCK_LANES)
             sum += p[i + lane];
         report_word(&report->lanes[lane], bits_of(sum));
+        check += bits_of(sum);
     }
     const unsigned tally = warp_total(team_member() < TEAM / WARP ? tallies[team_member()] : 0);
-    if (team_member() == 0)
-        report_word(&report->tally, tally);
+    check = warp_total(check) + tally + SEAL_OF(order->ticket);
+    for (unsigned i = team_member(); i < 2; i += WARP)
+        report_word(i ? &report->check : &report->tally, i ? check : tally);
 }
 
 /* The whole team. `sensor` may be a copy of the order's. */
@@ -217,7 +223,7 @@ TEAM_CODE void do_block(const struct sensor_order *order, const struct sensor_on
         tallies[team_member() / WARP] = tally;
     team_sync();
     if (order->final && team_member() == TEAM - 1)
-        ticket_post(sensor->tickets + task.first_block, order->ticket);
+        ticket_post(sensor->tickets + task.first_block, order->ticket / TICKETS_PER_FRAME);
     if (team_member() < WARP)
         report_block(order, sensor, task, p, tallies);
 }
@@ -227,6 +233,7 @@ TEAM_CODE void do_block(const struct sensor_order *order, const struct sensor_on
 /* A window task, and where its things lie in the team's memory. */
 struct window_work {
     const struct sensor_on_card *sensor;
+    uint32_t seal;
     unsigned first, count, width, height, stride, pattern_stride;
     float *pixels, *patterns, *columns, *sums, *overlaps;
     struct card_window *windows;
@@ -335,6 +342,17 @@ TEAM_CODE void sum_columns(const struct window_work *work, bool weighted)
     team_sync();
 }
 
+TEAM_CODE void report_moments(const struct window_work *work, unsigned w, struct moments moments)
+{
+    const uint32_t flux = bits_of(moments.flux);
+    const uint32_t x = bits_of(window_slope(moments.x, moments.sum, 0));
+    const uint32_t y = bits_of(window_slope(moments.y, moments.sum, 0));
+    const uint32_t flags =
+        (moments.sum > 0 ? WINDOW_LIT : 0) + (isfinite(moments.sum) ? 0 : WINDOW_NOT_FINITE);
+    report_vector(work->sensor->window_reports + work->first + w, flux, x, y,
+                  flux + x + y + work->seal + flags);
+}
+
 TEAM_CODE void report_gravity(const struct window_work *work)
 {
     const unsigned count = work->count * work->width;
@@ -346,8 +364,7 @@ TEAM_CODE void report_gravity(const struct window_work *work)
             const struct moments column = {at[0], at[count], 0, at[2 * count]};
             moments_add_column(&window, column, window_lever((int)x, (int)work->width));
         }
-        const struct window_report report = {window.flux, window.sum, window.x, window.y};
-        report_window(work->sensor->window_reports + work->first + w, report);
+        report_moments(work, w, window);
     }
 }
 
@@ -558,8 +575,8 @@ TEAM_CODE void report_correlation(const struct window_work *work)
         const struct correlation_state *state = work->states + w;
         const struct shift_moments found =
             correlation_moments(&state->best, &state->shift, (float)(work->width * work->height));
-        const struct window_report report = {state->best.flux, found.sum, found.x, found.y};
-        report_window(work->sensor->window_reports + work->first + w, report);
+        const struct moments moments = {state->best.flux, found.sum, found.x, found.y};
+        report_moments(work, w, moments);
     }
 }
 
@@ -576,12 +593,14 @@ TEAM_CODE void correlate(const struct window_work *work)
     report_correlation(work);
 }
 
-TEAM_CODE struct window_work place_work(const struct sensor_on_card *sensor,
+TEAM_CODE struct window_work place_work(const struct sensor_order *order,
+                                        const struct sensor_on_card *sensor,
                                         struct sensor_task task, float *memory)
 {
     const struct window_room room = window_room(sensor, task.count);
     struct window_work work;
     work.sensor = sensor;
+    work.seal = SEAL_OF(order->ticket);
     work.first = task.first;
     work.count = task.count;
     work.width = sensor->width.value;
@@ -602,7 +621,7 @@ TEAM_CODE struct window_work place_work(const struct sensor_on_card *sensor,
 TEAM_CODE bool do_windows(const struct sensor_order *order, const struct sensor_on_card *sensor,
                           struct sensor_task task, float *room, bool again)
 {
-    const struct window_work work = place_work(sensor, task, room);
+    const struct window_work work = place_work(order, sensor, task, room);
     const unsigned patterns = sensor->own_patterns ? task.count : !again;
     const vector *from =
         (const vector *)(sensor->patterns + (size_t)task.first * work.pattern_stride);
@@ -620,7 +639,7 @@ TEAM_CODE bool do_windows(const struct sensor_order *order, const struct sensor_
     }
     bool there = true;
     for (unsigned i = task.first_block + TEAM - 1 - team_member(); i < task.end_block; i += TEAM)
-        there = there && ticket_await(sensor->tickets + i, order->ticket);
+        there = there && ticket_await(sensor->tickets + i, order->ticket / TICKETS_PER_FRAME);
     if (!team_all(there))
         return false;
     gather_pixels(&work);

@@ -104,11 +104,11 @@ TEAM_CODE void report_word(void *at, uint32_t bits)
     asm volatile("st.relaxed.sys.global.u32 [%0], %1;" : : "l"(at), "r"(bits));
 }
 
-TEAM_CODE void report_window(window_report *at, window_report report)
+TEAM_CODE void report_vector(void *at, uint32_t a, uint32_t b, uint32_t c, uint32_t d)
 {
-    asm volatile("st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};"
+    asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4};"
                  :
-                 : "l"(at), "f"(report.flux), "f"(report.sum), "f"(report.x), "f"(report.y));
+                 : "l"(at), "r"(a), "r"(b), "r"(c), "r"(d));
 }
 
 TEAM_CODE void report_fence()

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/spin_deadline.h"
+#include "kernels/sensor_math.h"
 #include "lib/device/task_list.h"
 
 /* Far beyond any time slice of a shared card. The first order also starts the kernel. */
@@ -16,10 +17,9 @@
 /* So many bytes of reports are asked for ahead, so that their cache misses overlap. */
 enum { BYTES_AHEAD = 24 * CACHE_LINE };
 
-/* The reports of one role that an order is still to bring. */
+/* The blocks or the windows whose reports an order is still to bring. */
 struct awaited {
-    size_t next_task, end_task;
-    const char *asked; /* the end of what has been prefetched */
+    size_t next, end;
 };
 
 struct card_sensor {
@@ -37,7 +37,8 @@ struct card_sensor {
     struct awaited awaited[TEAM_ROLES];
     struct spin_deadline deadline;
     struct card_findings findings;
-    struct window_report *windows;
+    struct slope_places places;
+    size_t window_count;
 };
 
 /* Loading. */
@@ -140,8 +141,7 @@ static int load(struct card_sensor *sensor, const struct sensor_view *view, stru
 {
     const struct sensor_backend *backend = sensor->engine->backend;
     void *engine = sensor->engine->handle;
-    sensor->windows = buffer_alloc(view->window_count, sizeof *sensor->windows);
-    if (!sensor->windows || !task_list_make(&sensor->list, view, sensor->engine->teams))
+    if (!task_list_make(&sensor->list, view, sensor->engine->teams))
         return fail_memory(err);
     size_t bytes = place_on_card(sensor, view, NULL),
            host_bytes = place_on_host(sensor, view, NULL);
@@ -152,8 +152,6 @@ static int load(struct card_sensor *sensor, const struct sensor_view *view, stru
     place_on_card(sensor, view, sensor->card_memory);
     place_on_host(sensor, view, sensor->host_memory);
     memset(sensor->host_memory, 0, host_bytes);
-    memset(sensor->host_memory, UNSET_BYTE,
-           (size_t)((char *)sensor->arrays.excerpt - (char *)sensor->host_memory));
     char *copy = calloc(bytes, 1);
     int result = copy && fill_copy(sensor, view, copy)
                      ? backend->upload(engine, sensor->card_memory, copy, bytes, err)
@@ -183,7 +181,8 @@ struct card_sensor *card_sensor_load(struct sensor_engine *engine, const struct 
     for (size_t i = 0; i < sensor->list.blocks; i++)
         fetched += sensor->list.tasks[i].count;
     sensor->has_gaps = fetched < view->pixels;
-    sensor->findings.windows = sensor->windows;
+    sensor->places = view->places;
+    sensor->window_count = view->window_count;
     sensor->findings.excerpt = sensor->arrays.excerpt;
     return sensor;
 }
@@ -195,7 +194,6 @@ void card_sensor_unload(struct card_sensor *sensor)
     sensor->engine->backend->give_back(sensor->engine->handle, sensor->card_memory);
     sensor->engine->backend->give_back(sensor->engine->handle, sensor->host_memory);
     task_list_release(&sensor->list);
-    free(sensor->windows);
     free(sensor);
 }
 
@@ -216,7 +214,9 @@ static void send(struct card_sensor *sensor, struct sensor_order order, size_t f
 {
     struct sensor_engine *engine = sensor->engine;
     order.sensor = sensor->on_card;
-    order.ticket = sensor->order.ticket;
+    /* A frame's slices have other tasks each, but any other order repeats tasks. */
+    const uint32_t last = sensor->order.ticket, step = order.kind != ORDER_FETCH;
+    order.ticket = last - last % TICKETS_PER_FRAME + (last + step) % TICKETS_PER_FRAME;
     order.block_team = (uint32_t)engine->next_team[FOR_BLOCKS];
     order.window_team = (uint32_t)engine->next_team[FOR_WINDOWS];
     order.subtracts_reference = order.final && sensor->arrays.reference;
@@ -224,7 +224,11 @@ static void send(struct card_sensor *sensor, struct sensor_order order, size_t f
         size_t first = sensor->list.first_task[first_slice][role];
         size_t end =
             role == FOR_BLOCKS || order.final ? sensor->list.first_task[end_slice][role] : first;
-        sensor->awaited[role] = (struct awaited){first, end, NULL};
+        const struct sensor_task *tasks = sensor->list.tasks;
+        sensor->awaited[role] =
+            role == FOR_BLOCKS || first == end
+                ? (struct awaited){first, end}
+                : (struct awaited){tasks[first].first, tasks[end - 1].first + tasks[end - 1].count};
         order.first_task[role] = (uint32_t)first;
         order.tasks[role] = (uint32_t)(end - first);
     }
@@ -241,9 +245,10 @@ static void send(struct card_sensor *sensor, struct sensor_order order, size_t f
 void card_sensor_fetch(struct card_sensor *sensor, const struct frame_part *part)
 {
     if (part->first_slice == 0) {
-        sensor->order.ticket = sensor->order.ticket % UINT32_MAX + 1;
-        sensor->findings = (struct card_findings){
-            .finite = true, .windows = sensor->windows, .excerpt = sensor->arrays.excerpt};
+        const uint32_t frame = sensor->order.ticket / TICKETS_PER_FRAME;
+        sensor->order.ticket = (frame % (UINT32_MAX / TICKETS_PER_FRAME) + 1) * TICKETS_PER_FRAME;
+        sensor->findings =
+            (struct card_findings){.finite = true, .excerpt = sensor->arrays.excerpt};
     }
     struct sensor_order order = {.kind = ORDER_FETCH,
                                  .host = (void *)part->pixels,
@@ -286,84 +291,83 @@ void card_sensor_download(struct card_sensor *sensor)
 
 /* Reports. */
 
-/*
- * Moves a whole report out, and leaves it unset for the next order. Each word is read once, since
- * the card may be writing meanwhile.
- */
-static inline bool take_report(void *report, void *to, size_t bytes)
+/* One report is in, so the next ones probably are: their cache misses can overlap. */
+static void ask_ahead(const void *report, size_t bytes, bool first, const void *end)
 {
-    memcpy(to, report, bytes);
-    __asm__ volatile("" : : "r"(to) : "memory");
-    uint32_t unset = 0;
-    for (size_t at = 0; at < bytes; at += sizeof(struct window_report)) {
-        uint32_t words[sizeof(struct window_report) / sizeof(uint32_t)];
-        memcpy(words, (const char *)to + at, sizeof words);
-        for (size_t i = 0; i < COUNT_OF(words); i++)
-            unset |= words[i] == UNSET_BITS;
-    }
-    if (!unset)
-        memset(report, UNSET_BYTE, bytes);
-    return !unset;
+    const char *at = (const char *)report + (first ? bytes : BYTES_AHEAD);
+    for (; at < (const char *)report + BYTES_AHEAD + bytes && at < (const char *)end;
+         at += CACHE_LINE)
+        __builtin_prefetch(at);
 }
 
-/* One report is in, so the next ones probably are. */
-static void ask_ahead(struct awaited *awaited, const void *taken_end, const void *last_end)
+static void take_blocks(struct card_sensor *sensor, struct awaited *awaited)
 {
-    const char *from = taken_end, *end = last_end;
-    awaited->asked = awaited->asked > from ? awaited->asked : from;
-    for (; awaited->asked < end && awaited->asked < from + BYTES_AHEAD;
-         awaited->asked += CACHE_LINE)
-        __builtin_prefetch(awaited->asked);
-}
-
-static bool take_block(struct card_sensor *sensor, struct awaited *awaited)
-{
-    struct block_report *report = sensor->arrays.block_reports + awaited->next_task;
-    uint32_t tally = __atomic_load_n(&report->tally, __ATOMIC_ACQUIRE);
-    if (tally == UNSET_BITS)
-        return false;
-    ask_ahead(awaited, report, sensor->arrays.block_reports + awaited->end_task);
-    float lanes[BLOCK_LANES];
-    if (!take_report(report->lanes, lanes, sizeof lanes))
-        return false;
-    report->tally = UNSET_BITS;
+    const struct block_report *reports = sensor->arrays.block_reports;
     struct card_findings *findings = &sensor->findings;
-    findings->finite &= !sensor->order.final || tally < TALLY_NOT_FINITE;
-    if (sensor->order.kind != ORDER_FETCH)
-        return true;
-    findings->saturated += tally % TALLY_NOT_FINITE;
-    for (size_t lane = 0; lane < BLOCK_LANES; lane++)
-        findings->sums[lane] += lanes[lane];
-    return true;
+    for (const size_t first = awaited->next; awaited->next < awaited->end; awaited->next++) {
+        uint32_t words[BLOCK_LANES + 2], check = SEAL_OF(sensor->order.ticket);
+        /* Each word is read once, since the card may be writing meanwhile. */
+        memcpy(words, reports + awaited->next, sizeof words);
+        __asm__ volatile("" : "+m"(words) : : "memory");
+        for (size_t lane = 0; lane < BLOCK_LANES; lane++)
+            check += words[lane];
+        const uint32_t tally = words[BLOCK_LANES];
+        if (check + tally != words[BLOCK_LANES + 1])
+            return;
+        ask_ahead(reports + awaited->next, sizeof *reports, awaited->next == first,
+                  reports + awaited->end);
+        findings->finite &= !sensor->order.final || tally < TALLY_NOT_FINITE;
+        if (sensor->order.kind != ORDER_FETCH)
+            continue;
+        float sums[BLOCK_LANES];
+        memcpy(sums, words, sizeof sums);
+        findings->saturated += tally % TALLY_NOT_FINITE;
+        for (size_t lane = 0; lane < BLOCK_LANES; lane++)
+            findings->sums[lane] += sums[lane];
+    }
 }
 
-static bool take_windows(struct card_sensor *sensor, struct awaited *awaited)
+static void take_windows(struct card_sensor *sensor, struct awaited *awaited)
 {
-    const struct sensor_task *task = sensor->list.tasks + awaited->next_task;
-    const struct sensor_task *last = sensor->list.tasks + awaited->end_task - 1;
-    struct window_report *reports = sensor->arrays.window_reports;
-    if (__atomic_load_n((uint32_t *)&reports[task->first].flux, __ATOMIC_ACQUIRE) == UNSET_BITS)
-        return false;
-    ask_ahead(awaited, reports + task->first, reports + last->first + last->count);
-    if (!take_report(reports + task->first, sensor->windows + task->first,
-                     task->count * sizeof *reports))
-        return false;
-    sensor->findings.measured = task->first + task->count;
-    return true;
+    enum { IN_LINE = CACHE_LINE / sizeof(struct window_report) };
+    const volatile struct window_report *reports = sensor->arrays.window_reports;
+    const struct slope_places places = sensor->places;
+    const float *y_reference = places.reference + sensor->window_count;
+    const uint32_t seal = SEAL_OF(sensor->order.ticket);
+    const size_t first = awaited->next, end = awaited->end;
+    size_t i = first, lit = 0;
+    bool finite = true;
+    for (; i < end; i++) {
+        const float values[] = {reports[i].flux, reports[i].x, reports[i].y};
+        uint32_t words[COUNT_OF(values)];
+        memcpy(words, values, sizeof words);
+        const uint32_t flags = reports[i].check - seal - words[0] - words[1] - words[2];
+        if (flags >= WINDOW_FLAGS)
+            break;
+        if (i % IN_LINE == 0 || i == first)
+            ask_ahead((const void *)(reports + i), CACHE_LINE, i == first,
+                      (const void *)(reports + end));
+        const size_t spot = places.spots[i];
+        const float x = flags & WINDOW_LIT ? window_slope(values[1], 1, places.reference[i]) : 0;
+        const float y = flags & WINDOW_LIT ? window_slope(values[2], 1, y_reference[i]) : 0;
+        places.fluxes[spot] = values[0];
+        places.slopes[spot * places.x_step] = x;
+        places.slopes[spot * places.x_step + places.y_distance] = y;
+        lit += flags & WINDOW_LIT;
+        finite &= flags < WINDOW_NOT_FINITE && isfinite(x) && isfinite(y);
+    }
+    awaited->next = i;
+    sensor->findings.lit += lit;
+    sensor->findings.overflow |= !finite;
 }
 
 enum card_progress card_sensor_collect(struct card_sensor *sensor, const char **failure)
 {
     struct sensor_engine *engine = sensor->engine;
-    bool done = true;
-    for (size_t role = 0; role < TEAM_ROLES; role++) {
-        struct awaited *awaited = &sensor->awaited[role];
-        while (awaited->next_task < awaited->end_task &&
-               (role == FOR_BLOCKS ? take_block(sensor, awaited) : take_windows(sensor, awaited)))
-            awaited->next_task++;
-        awaited->asked = NULL;
-        done &= awaited->next_task == awaited->end_task;
-    }
+    struct awaited *blocks = &sensor->awaited[FOR_BLOCKS], *windows = &sensor->awaited[FOR_WINDOWS];
+    take_blocks(sensor, blocks);
+    take_windows(sensor, windows);
+    bool done = blocks->next == blocks->end && windows->next == windows->end;
     *failure = NULL;
     if (done) {
         engine->warm |= sensor->order.tasks[FOR_BLOCKS] > 0;

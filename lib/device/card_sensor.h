@@ -18,7 +18,7 @@ struct card_sensor;
 
 /* Control thread. */
 
-/* It keeps nothing of `view`, whose sensor_least_room() the engine must have. */
+/* The engine must have the view's sensor_least_room(). Only the view's places are kept. */
 struct card_sensor *card_sensor_load(struct sensor_engine *engine, const struct sensor_view *view,
                                      struct error *err);
 /* With no order unfinished, or once the engine has halted. Takes NULL. */
@@ -32,9 +32,9 @@ struct card_findings {
     size_t saturated;         /* kept pixels */
     bool finite;              /* all of x */
     size_t slices;            /* that have been ordered */
-    size_t measured;          /* the first so many windows */
-    const struct window_report *windows;
-    const float *excerpt; /* of x, once all slices are done; see sensor_view */
+    size_t lit;               /* windows */
+    bool overflow;            /* in a window's sum or slopes */
+    const float *excerpt;     /* of x, once all slices are done; see sensor_view */
 };
 
 /* Some slices of a frame. */

@@ -37,6 +37,17 @@ void split_plan_add(struct split_plan *plan, struct device *device)
                            .storage = plan->request->optional ? STORAGE_ROWS : STORAGE_ANY};
 }
 
+double split_plan_urgent_share(const struct split_plan *plan)
+{
+    /* Earlier waves must keep pace too, and a large card holds so much ready on its chip. */
+    const double most_waves = 8, ready_bytes = 70e6;
+    if (plan->request->between_frames)
+        return 0;
+    double bytes = (double)(plan->rows * plan->columns * precision_bytes(plan->precision));
+    double waves = fmin(fmax((double)plan->request->waves, 1), most_waves);
+    return fmin(fmax(1 / waves, ready_bytes / bytes), 1);
+}
+
 bool split_plan_is_empty(const struct split_plan *plan)
 {
     return plan->max_columns == 0;
@@ -180,9 +191,9 @@ static size_t multiprocessors_left(const struct device *device, const struct cla
  */
 static double weight_on_card(const struct split_plan *plan, double bytes, double urgent)
 {
-    return plan->request->between_frames && urgent > 0
-               ? fmin(sqrt(bytes), bytes / (BETWEEN_FRAMES_SLACK * urgent))
-               : sqrt(bytes);
+    if (!plan->request->between_frames)
+        return sqrt(bytes * split_plan_urgent_share(plan));
+    return urgent > 0 ? fmin(sqrt(bytes), bytes / (BETWEEN_FRAMES_SLACK * urgent)) : sqrt(bytes);
 }
 
 /* A multiply's bands run side by side, so their shares of its weight go by bytes. */
@@ -316,7 +327,7 @@ static double fit_device(struct split_plan *plans, size_t count, const struct de
             /* A named card may be held by the very daemon that these settings are to replace. */
             if (plan->request->device_count == 0)
                 room = device->memory_bytes - device->others_bytes;
-            cached[band_count] = plan->request->between_frames ? 0 : (double)band->bytes;
+            cached[band_count] = (double)band->bytes * split_plan_urgent_share(plan);
             bands[band_count++] = band;
             bytes += band->bytes;
         }

@@ -40,6 +40,8 @@ bool split_plan_is_empty(const struct split_plan *plan);
 size_t split_plan_bands_on(const struct split_plan *plan, const struct device *device);
 /* The threads that the plan needs beside the lead (split.h). */
 size_t split_plan_band_threads(const struct split_plan *plan);
+/* The share of its matrix that a command waits for, once the last of its input has come. */
+double split_plan_urgent_share(const struct split_plan *plan);
 /* The estimated time of a plan that plan_divide has filled in. Time between frames counts less. */
 double split_plan_us(const struct split_plan *plan);
 /* Adds a clause to a text such as plan->choice. */

@@ -18,6 +18,7 @@ struct split_request {
     size_t device_count;  /* 0: choose */
     const char *key_file; /* for devices on other hosts, or NULL */
     bool lends_threads;   /* its CPU threads are free while the sensors work */
+    size_t waves;         /* in which its input comes; 0 or 1 if all at once */
     bool between_frames;  /* no command waits for it */
     /*
      * A running loop may give it another size, or leave it empty with no rows and no columns. It is

@@ -6,8 +6,10 @@
 /* Fitted to `aortc bench` on an H200: the µs of an order, however small, and the bus's bytes/µs. */
 #define ORDER_US 10.0
 #define BUS_SPEED 45e3
+/* Pixels that another core has just written take about so many times as long as a crew's guess. */
+#define CPU_SLOWNESS 2.0
 /* Fewer multiprocessors than this keep too few reads on the bus. */
-enum { LEAST_MULTIPROCESSORS = 4 };
+enum { LEAST_MULTIPROCESSORS = 8 };
 /* A frame's type is not known to a plan. Its arrays on the card are there for two generations. */
 enum { RAW_BYTES = 2, CARD_BYTES = 2 * 4 * sizeof(float) };
 
@@ -42,10 +44,10 @@ static struct card_use use_of(const struct device *card, const struct surroundin
                 continue;
             use.bands++;
             cublas |= band->how.sharing != SHARING_DIVIDED;
-            if (!plan->request->between_frames)
-                use.bytes_us +=
-                    (double)(band->rows * plan->columns * precision_bytes(plan->precision)) /
-                    (band->share * card->bytes_per_second / 1e6);
+            use.bytes_us +=
+                split_plan_urgent_share(plan) *
+                (double)(band->rows * plan->columns * precision_bytes(plan->precision)) /
+                (band->share * card->bytes_per_second / 1e6);
         }
     }
     if (device_failure(card))
@@ -112,7 +114,7 @@ static bool cards_are_faster(struct sensor_plan *plan)
         on_cpu += crew_slice_us(request, min_size(crew_size_for(request), plan->cores));
         on_cards += (double)(request->pixels * RAW_BYTES) / (double)request->slices / BUS_SPEED;
     }
-    return on_cards < on_cpu;
+    return on_cards < CPU_SLOWNESS * on_cpu;
 }
 
 /* What the sensors gain from each further multiprocessor, the multiplies lose. */

@@ -12,6 +12,14 @@ struct sensor_window {
     const float *pattern; /* its weights or its template; NULL for plain gravity */
 };
 
+/* Where the windows' results go. `spots` and `reference` are in the order of the windows. */
+struct slope_places {
+    const uint32_t *spots;  /* the place of each among the fluxes */
+    const float *reference; /* all x, and then all y */
+    float *fluxes, *slopes; /* a spot's x is slopes[spot·x_step], and its y lies y_distance on */
+    size_t x_step, y_distance;
+};
+
 struct sensor_view {
     size_t pixels, frame_width;
     const float *dark, *weight; /* either may be NULL */
@@ -28,6 +36,7 @@ struct sensor_view {
     struct search search; /* also gives the windows' size */
     bool correlates;
     size_t brightest; /* 0: all */
+    struct slope_places places;
 };
 
 #endif

@@ -188,7 +188,8 @@ static void pace_moves(struct loop *loop, int64_t seen_ns)
 static void process(struct loop *loop)
 {
     struct generation *generation = loop->generation;
-    /* A GPU is multiplying a whole frame by now, so these cost it nothing. */
+    pipeline_hand_over(loop->pipeline);
+    /* A GPU is multiplying by now, so these cost it nothing. */
     watch_mirrors(loop);
     sample_streams(loop->sampled, generation, SAMPLE_FOR_LATER | SAMPLE_CHANNELS);
     publisher_prepare(loop->publisher, generation);

@@ -151,7 +151,7 @@ static int create_sensor(const struct building *building, size_t index, struct s
             return -1;
         sensor->last = generation->parts[i];
     }
-    if (sensor->end_stage == sensor->first_stage + 1)
+    if (sensor->end_stage != sensor->first_stage + 2)
         return 0;
     return sensor_offer_to_cards(sensor, generation_stage(generation, sensor->first_stage),
                                  generation_stage(generation, sensor->first_stage + 1), err);

@@ -120,6 +120,8 @@ enum intake_result intake_poll(struct intake *intake, size_t index, size_t *olde
     intake->times->lap_ns = intake->sensors[index].ordered_ns; /* the card's time is calibrate's */
     *oldest_slice = card_work_oldest_slice(sensor->card);
     draft_slices(intake, sensor, &intake->sensors[index]);
+    /* The devices need not wait until the slopes are judged: no NaN from a card is UNSET_BITS. */
+    intake->generation->parts[sensor->end_stage - 1]->values[0] = spots_slopes(sensor->card->spots);
     return INTAKE_DONE;
 }
 
@@ -159,7 +161,7 @@ void intake_store(struct intake *intake, bool announce)
         const struct sensor *sensor = &generation->sensors[i];
         struct sensor_progress *progress = &intake->sensors[i];
         if (progress->broken || progress->pass.verdict != VERDICT_GOOD ||
-            !(sensor->slicing || is_finished(sensor, progress)))
+            !(sensor->slicing || progress->pass.card || is_finished(sensor, progress)))
             continue;
         struct pixel_run all = {0, sensor->last->form.count};
         for (; progress->stored < progress->taken; progress->stored++)

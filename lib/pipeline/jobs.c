@@ -3,10 +3,23 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "lib/device/task_list.h"
 #include "lib/stages/card_work.h"
 
 enum { WARM_UP_FRAMES = 8 };
+
+/* As the sensors' `arrival` has them: by slices, or else by sensors that have windows. */
+static size_t waves_of(const struct generation *generation)
+{
+    size_t slices = SIZE_MAX, with_windows = 0;
+    for (size_t i = 0; i < generation->sensor_count; i++) {
+        const struct sensor *sensor = &generation->sensors[i];
+        slices = min_size(slices, sensor->slicing ? sensor->slicing->slices : 1);
+        with_windows += sensor->card && !sensor->slicing;
+    }
+    return max_size(slices, with_windows);
+}
 
 size_t jobs_requests(const struct generation *generation,
                      struct split_request requests[POOL_SPLITS_MAX])
@@ -25,6 +38,7 @@ size_t jobs_requests(const struct generation *generation,
             .device_count = multiply->settings->devices.count,
             .key_file = generation->settings->remote.key_file,
             .lends_threads = job->part->group->kind->role != ROLE_CONTROLLER,
+            .waves = multiply == generation->first_multiply ? waves_of(generation) : 1,
             .between_frames = job->between_frames,
             .optional = multiply->optional,
         };

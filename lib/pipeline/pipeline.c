@@ -300,9 +300,16 @@ void pipeline_take(struct pipeline *pipeline, size_t sensor, const void *pixels,
 
 void pipeline_advance(struct pipeline *pipeline, size_t sensor, bool multiply)
 {
-    intake_finish(&pipeline->intake, sensor, pipeline_is_closed(pipeline));
+    /* What a card has measured is judged later, while the devices multiply. */
+    if (!pipeline->intake.sensors[sensor].pass.card)
+        intake_finish(&pipeline->intake, sensor, pipeline_is_closed(pipeline));
     if (multiply)
         intake_store(&pipeline->intake, true);
+}
+
+void pipeline_hand_over(struct pipeline *pipeline)
+{
+    intake_store(&pipeline->intake, false);
 }
 
 void pipeline_pause(struct pipeline *pipeline)

@@ -84,6 +84,8 @@ void pipeline_take(struct pipeline *pipeline, size_t sensor, const void *pixels,
                    enum element_type type, void *raw);
 /* Runs the sensor's other stages. With `multiply`, the devices begin on all that is ready. */
 void pipeline_advance(struct pipeline *pipeline, size_t sensor, bool multiply);
+/* Optional, once the set is whole: lets the cards begin at once on all that is ready. */
+void pipeline_hand_over(struct pipeline *pipeline);
 /* Frees the devices from a set that is slow to come. Nothing is lost: they begin it again. */
 void pipeline_pause(struct pipeline *pipeline);
 void pipeline_drop(struct pipeline *pipeline, size_t sensor);

@@ -39,7 +39,7 @@ int sensor_slicing(const struct settings *settings, size_t index, const struct h
 /* Fills in all but the stages, `last` and `first_column`. Release it even after a failure. */
 int sensor_init(struct sensor *sensor, const struct settings *settings, const struct arrays *arrays,
                 size_t index, struct shape frame, struct error *err);
-/* For a sensor of two stages or more. A card can take them if they are calibrate and centroid. */
+/* For a sensor of two stages. A card can take them if they are calibrate and centroid. */
 int sensor_offer_to_cards(struct sensor *sensor, struct stage *first, struct stage *second,
                           struct error *err);
 void sensor_release(struct sensor *sensor);

@@ -171,11 +171,7 @@ bool card_work_start(struct card_work *work, struct pixel_source source, const v
     struct calibration *calibration = work->calibration;
     if (!hold(work, first_slice) || (first_slice == 0 && !update_reference(work)))
         return false;
-    if (first_slice == 0) {
-        work->stored = 0;
-        work->sum_is_noise = false;
-        spots_begin(work->spots);
-    }
+    work->sum_is_noise = false;
     work->first_slice = first_slice;
     work->end_slice = end_slice;
     work->rescales = calibration->normalize;
@@ -222,11 +218,8 @@ enum card_progress card_work_poll(struct card_work *work)
     const char *failure = NULL;
     const struct card_findings *findings = card_sensor_findings(work->held);
     enum card_progress progress = card_sensor_collect(work->held, &failure);
-    if (findings->measured > work->stored) {
-        spots_take_reports(work->spots, findings->windows, work->stored, findings->measured);
-        work->stored = findings->measured;
-    }
     if (progress == CARD_DONE) {
+        spots_take_tally(work->spots, findings->lit, findings->overflow);
         calibration_take_sums(work->calibration, findings->sums, findings->saturated,
                               findings->finite);
         if (work->rescales && work->end_slice == work->view.slices && !rescale(work, &progress))

@@ -21,7 +21,6 @@ struct card_work {
     /* The frame under way. */
     struct card_sensor *held; /* while an order is unfinished */
     size_t first_slice, end_slice;
-    size_t stored; /* windows */
     bool direct;   /* the card reads the camera itself */
     bool rescales; /* the frame's flux is awaited, to divide by it */
     bool sum_is_noise;

@@ -8,7 +8,6 @@
 #include "base/memory.h"
 #include "kernels/cpu/window_kernels.h"
 #include "kernels/sensor_math.h"
-#include "kernels/sensor_order.h"
 
 /* Spots that a kernel takes together, and the arrays that it owns for them. */
 struct batch {
@@ -42,6 +41,7 @@ struct spots {
 
     struct member *members;        /* by slice, and then by place on the image */
     struct sensor_window *windows; /* the same, for a card */
+    uint32_t *window_spots;
     struct batch *batches;
     size_t batch_count;
     size_t *first_batch; /* for each slice, and one more */
@@ -83,6 +83,7 @@ void spots_free(struct spots *spots)
     void *parts[] = {spots->members,   spots->batches, spots->first_batch, spots->centres,
                      spots->reference, spots->slopes,  spots->fluxes,      spots->desks};
     free(spots->windows);
+    free(spots->window_spots);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         free(parts[i]);
     free(spots);
@@ -92,6 +93,7 @@ static bool allocate(struct spots *spots, size_t slices)
 {
     spots->members = buffer_alloc(spots->count, sizeof *spots->members);
     spots->windows = buffer_alloc(spots->count, sizeof *spots->windows);
+    spots->window_spots = buffer_alloc(spots->count, sizeof *spots->window_spots);
     spots->batches = buffer_alloc(spots->count, sizeof *spots->batches);
     spots->first_batch = buffer_alloc(slices + 1, sizeof *spots->first_batch);
     spots->centres = padded_alloc(2 * spots->count);
@@ -99,8 +101,9 @@ static bool allocate(struct spots *spots, size_t slices)
     spots->slopes = padded_alloc(2 * spots->count);
     spots->fluxes = padded_alloc(spots->count);
     spots->desks = aligned_alloc(alignof(struct desk), SHARES_MAX * sizeof *spots->desks);
-    return spots->members && spots->windows && spots->batches && spots->first_batch &&
-           spots->centres && spots->reference && spots->slopes && spots->fluxes && spots->desks;
+    return spots->members && spots->windows && spots->window_spots && spots->batches &&
+           spots->first_batch && spots->centres && spots->reference && spots->slopes &&
+           spots->fluxes && spots->desks;
 }
 
 static int compare_members(const void *first, const void *second)
@@ -123,6 +126,7 @@ static void list_members(struct spots *spots, const struct spot *items)
     for (size_t i = 0; i < spots->count; i++) {
         const struct spot *item = &items[spots->members[i].spot];
         const struct window *window = &item->window;
+        spots->window_spots[i] = spots->members[i].spot;
         spots->windows[i] = (struct sensor_window){(uint32_t)spots->members[i].corner, item->slice,
                                                    item->threshold, item->pattern};
         spots->reference[i] = spots->centres[i] = window->x_offset;
@@ -437,28 +441,16 @@ void spots_describe(const struct spots *spots, struct sensor_view *view)
     view->search = spots->form.search;
     view->correlates = spots->form.correlates;
     view->brightest = spots->form.brightest;
+    view->places = (struct slope_places){spots->window_spots, spots->reference, spots->fluxes,
+                                         spots->slopes,       spots->x_step,    spots->y_distance};
 }
 
-void spots_begin(struct spots *spots)
+void spots_take_tally(struct spots *spots, size_t lit, bool overflow)
 {
     struct desk *desk = spots->desks;
-    *desk = (struct desk){desk->scratch, desk->results, .frame = ++spots->frame};
-}
-
-void spots_take_reports(struct spots *spots, const struct window_report *reports, size_t first,
-                        size_t end)
-{
-    struct desk *desk = spots->desks;
-    for (; first < end; first += GROUP) {
-        const struct batch run = {.first = first, .windows.count = min_size(GROUP, end - first)};
-        for (size_t i = 0; i < run.windows.count; i++) {
-            desk->results.fluxes[i] = reports[first + i].flux;
-            desk->results.sums[i] = reports[first + i].sum;
-            desk->results.x[i] = reports[first + i].x;
-            desk->results.y[i] = reports[first + i].y;
-        }
-        store_slopes(spots, &run, desk);
-    }
+    desk->frame = ++spots->frame;
+    desk->lit = lit;
+    desk->overflow = overflow;
 }
 
 float *spots_slopes(const struct spots *spots)

@@ -42,7 +42,6 @@ struct spots_result {
 };
 
 struct spots;
-struct window_report;
 
 /* Of `setup` it keeps only the patterns, which must outlast it. The reference starts at 0. */
 struct spots *spots_create(const struct spots_setup *setup, struct error *err);
@@ -64,12 +63,10 @@ double spots_work_us(const struct spots *spots);
  * slope's bits depend on neither the slices nor the crew.
  */
 void spots_measure(struct spots *spots, const float *image, size_t slice, const struct crew *crew);
-/* In its place, for a card: fills in the view's windows, begins a frame, and takes a run of them.
- */
+/* For a card to do that: fills in the view's windows, and the places for the slopes and fluxes. */
 void spots_describe(const struct spots *spots, struct sensor_view *view);
-void spots_begin(struct spots *spots);
-void spots_take_reports(struct spots *spots, const struct window_report *reports, size_t first,
-                        size_t end);
+/* What the card has counted in the frame so far. */
+void spots_take_tally(struct spots *spots, size_t lit, bool overflow);
 /* Padded. Those of the slices that have been measured are final. */
 float *spots_slopes(const struct spots *spots);
 /* After the last slice. */

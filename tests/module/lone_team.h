@@ -90,12 +90,9 @@ TEAM_CODE void report_word(void *at, uint32_t bits)
     memcpy(at, &bits, sizeof bits);
 }
 
-TEAM_CODE void report_window(struct window_report *at, struct window_report report)
+TEAM_CODE void report_vector(void *at, uint32_t a, uint32_t b, uint32_t c, uint32_t d)
 {
-    report_word(&at->flux, bits_of(report.flux));
-    report_word(&at->sum, bits_of(report.sum));
-    report_word(&at->x, bits_of(report.x));
-    report_word(&at->y, bits_of(report.y));
+    memcpy(at, (uint32_t[]){a, b, c, d}, sizeof(vector));
 }
 
 TEAM_CODE void report_fence(void)
