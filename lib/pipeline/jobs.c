@@ -9,16 +9,15 @@
 
 enum { WARM_UP_FRAMES = 8 };
 
-/* As the sensors' `arrival` has them: by slices, or else by sensors that have windows. */
+/* Several whole frames count as one wave, since a multiply cannot keep pace with them. */
 static size_t waves_of(const struct generation *generation)
 {
-    size_t slices = SIZE_MAX, with_windows = 0;
+    size_t waves = SIZE_MAX;
     for (size_t i = 0; i < generation->sensor_count; i++) {
         const struct sensor *sensor = &generation->sensors[i];
-        slices = min_size(slices, sensor->slicing ? sensor->slicing->slices : 1);
-        with_windows += sensor->card && !sensor->slicing;
+        waves = min_size(waves, sensor->slicing ? sensor->slicing->slices : 1);
     }
-    return max_size(slices, with_windows);
+    return waves;
 }
 
 size_t jobs_requests(const struct generation *generation,

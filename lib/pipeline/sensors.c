@@ -89,14 +89,18 @@ bool sensor_same_slices(const struct sensor *a, const struct sensor *b)
            memcmp(a->slicing->slice_of, b->slicing->slice_of, pixels * sizeof(uint16_t)) == 0;
 }
 
-/*
- * Cameras read out side by side, so a slice ranks by the share of its frame that is then in. Whole
- * frames with windows take long, and are worked on one after the other.
- */
+/* Large whole frames with windows end so far apart that a multiply gains by following them. */
+static bool is_a_wave(const struct sensor *sensor)
+{
+    enum { LARGE_PIXELS = 500 * 500 };
+    return sensor->card && shape_count(sensor->frame) >= LARGE_PIXELS;
+}
+
+/* Cameras read out side by side, so a slice ranks by the share of its frame that is then in. */
 static uint16_t arrival_of(const struct sensor *sensor, size_t sensors_after, size_t element)
 {
     const struct slicing *slicing = sensor->last->form.slicing;
-    if (!slicing && sensor->card)
+    if (!slicing && is_a_wave(sensor))
         return (uint16_t)(UINT16_MAX - sensors_after);
     if (!slicing || slicing->slice_of[element] == SLICE_NEVER)
         return UINT16_MAX;
@@ -117,7 +121,7 @@ int sensors_join(struct sensor *sensors, size_t count, struct joined_vector *joi
         form->count += sensor->last->form.count;
         form->most += sensor->last->form.most;
         leaves_out |= sensor->last->form.kept != NULL;
-        sliced |= sensor->slicing || sensor->card;
+        sliced |= sensor->slicing || is_a_wave(sensor);
         reordered |= sensor->last->form.packed_columns != NULL;
         if (sensor->last->form.order_in_doubt)
             form->order_in_doubt = sensor->last->form.order_in_doubt;
