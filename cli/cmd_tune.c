@@ -1,11 +1,11 @@
-#include <stdlib.h>
-
 #include "cli/loop_operand.h"
 #include "lib/util/interrupt.h"
+#include "tools/tune/gain_range.h"
 #include "tools/tune/tune.h"
 
 struct options {
-    const char *directory, *gain_range;
+    const char *directory, *gain_range, *response;
+    bool correct;
 };
 
 static const struct options defaults = {0};
@@ -15,30 +15,24 @@ static const struct flag flags[] = {
     {"gain-range", FLAG_TEXT, offsetof(struct options, gain_range), "LOW:HIGH",
      .help = "true over assumed sensor gain, for which the loop must stay stable [0.5:1.7 with "
              "centroid, else 0.15:1.7]"},
+    {"response", FLAG_TEXT, offsetof(struct options, response), "ZONAL",
+     .help = "also estimates the mirror's shift, rotation and magnification against that response"},
+    {"correct", FLAG_SWITCH, offsetof(struct options, correct),
+     .help = "and keeps reconstruct.matrix matched to them"},
     {0},
 };
-
-/* The daemon checks a predictor from 0.8 to 1.2, so no range may be narrower. */
-static int parse_range(const char *text, struct gain_range *range, struct error *err)
-{
-    char *end;
-    range->low = strtod(text, &end);
-    range->high = *end == ':' ? strtod(end + 1, &end) : 0;
-    if (*end ||
-        !(range->low >= 0.05 && range->low <= 0.8 && range->high >= 1.2 && range->high <= 10))
-        return fail_input(err,
-                          "--gain-range is '%s'; give LOW:HIGH, with LOW from 0.05 to 0.8 and HIGH "
-                          "from 1.2 to 10",
-                          text);
-    return 0;
-}
 
 static int run(const struct invocation *call, struct error *err)
 {
     const struct options *options = call->options;
     struct loop_address loop;
-    struct tune_job job = {.directory = loop.directory, .loop = loop.name};
-    if ((options->gain_range && parse_range(options->gain_range, &job.range, err) < 0) ||
+    struct tune_job job = {.directory = loop.directory,
+                           .loop = loop.name,
+                           .response = options->response,
+                           .corrects = options->correct};
+    if (job.corrects && !job.response)
+        return fail_input(err, "--correct needs --response, the zonal response of the mirror");
+    if ((options->gain_range && gain_range_parse(options->gain_range, &job.range, err) < 0) ||
         loop_operand(call->operands[0], options->directory, &loop, err) < 0)
         return -1;
     interrupt_catch();

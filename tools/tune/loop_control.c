@@ -13,7 +13,7 @@
 
 /* How long the loop may take to answer. */
 static const double PATIENCE_S = 30;
-enum { VECTORS = 4, FILES = 6, OTHER_KEYS = 3 };
+enum { VECTORS = 4, FILES = 6, OTHER_KEYS = 4 };
 
 static const struct control_settings *control_of(const struct loop_control *control)
 {
@@ -110,10 +110,21 @@ void loop_control_release(struct loop_control *control)
     control->given_gain = NULL;
 }
 
+static bool names_differ(const struct loop_control *a, const struct loop_control *b,
+                         const char *key)
+{
+    struct setting first, second;
+    return settings_find(a->settings, key, &first) && settings_find(b->settings, key, &second) &&
+           setting_array(&first) && setting_array(&second) &&
+           strcmp(setting_array(&first), setting_array(&second)) != 0;
+}
+
 bool loop_control_differs(const struct loop_control *control, const struct loop_control *now)
 {
     bool differs = control_of(control)->delay != control_of(now)->delay ||
-                   control_of(control)->loop_gain != control_of(now)->loop_gain;
+                   control_of(control)->loop_gain != control_of(now)->loop_gain ||
+                   names_differ(control, now, "reconstruct.matrix") ||
+                   names_differ(control, now, "project.modes");
     for (size_t i = 0; i < control->modes; i++)
         differs |= control->given_gain[i] != now->given_gain[i] ||
                    (control->gain[i] == 0) != (now->gain[i] == 0) ||
@@ -134,21 +145,33 @@ static void take_tuning(struct loop_control *control, const struct tuning *tunin
     }
 }
 
-/* The files that the loop is using stay as they are, so that a reload never finds half a tuning. */
-int loop_control_send(struct loop_control *control, const struct tuning *tuning, struct error *err)
+int loop_control_folder(const struct loop_control *control, char folder[PATH_MAX],
+                        struct error *err)
 {
-    char folder[PATH_MAX], paths[FILES][PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/%s_tuning", stream_directory(control->directory),
-             control->name);
+    snprintf(folder, PATH_MAX, "%s/%s_tuning", stream_directory(control->directory), control->name);
     if (mkdir(folder, 0777) < 0 && errno != EEXIST)
         return fail_errno(err, ERROR_RUNTIME, "cannot make %s", folder);
+    return 0;
+}
+
+/* The files that the loop is using stay as they are, so that a reload never finds half a tuning. */
+int loop_control_send(struct loop_control *control, const struct tuning *tuning, const char *matrix,
+                      struct error *err)
+{
+    char folder[PATH_MAX], paths[FILES][PATH_MAX];
+    if (loop_control_folder(control, folder, err) < 0)
+        return -1;
     take_tuning(control, tuning);
-    struct steer_setting keys[FILES + OTHER_KEYS] = {
-        {"control.predictor", paths[0]},    {"control.predictor_mix", paths[1]},
-        {"control.gain", paths[2]},         {"control.leak", paths[3]},
-        {"control.sensor_gain", paths[4]},  {"control.dither", paths[5]},
-        {"control.mult", "none"},           {"control.loop_mult", "1"},
-        {"control.predictor_guard", "true"}};
+    struct steer_setting keys[FILES + OTHER_KEYS] = {{"control.predictor", paths[0]},
+                                                     {"control.predictor_mix", paths[1]},
+                                                     {"control.gain", paths[2]},
+                                                     {"control.leak", paths[3]},
+                                                     {"control.sensor_gain", paths[4]},
+                                                     {"control.dither", paths[5]},
+                                                     {"control.mult", "none"},
+                                                     {"control.loop_mult", "1"},
+                                                     {"control.predictor_guard", "true"},
+                                                     {"reconstruct.matrix", matrix}};
     float *values[FILES] = {tuning->predictor, tuning->predictor_mix, control->given_gain,
                             control->leak,     control->sensor_gain,  tuning->dither};
     for (size_t i = 0; i < FILES; i++) {
@@ -162,5 +185,8 @@ int loop_control_send(struct loop_control *control, const struct tuning *tuning,
             return -1;
     }
     control->side = !control->side;
-    return steer_set(control->directory, control->name, keys, FILES + OTHER_KEYS, PATIENCE_S, err);
+    if (matrix && settings_set(control->settings, "reconstruct.matrix", matrix, NULL, err) < 0)
+        return -1;
+    return steer_set(control->directory, control->name, keys, FILES + OTHER_KEYS - !matrix,
+                     PATIENCE_S, err);
 }

@@ -2,6 +2,8 @@
 #ifndef TOOLS_TUNE_LOOP_CONTROL_H
 #define TOOLS_TUNE_LOOP_CONTROL_H
 
+#include <limits.h>
+
 #include "lib/settings/settings.h"
 #include "tools/tune/tuner.h"
 
@@ -25,7 +27,11 @@ void loop_control_release(struct loop_control *control);
 /* Whether someone has changed what a tuner starts from, since `control` was read or sent. */
 bool loop_control_differs(const struct loop_control *control, const struct loop_control *now);
 
-/* Sets all of a tuning in one generation, through files in the folder NAME_tuning. */
-int loop_control_send(struct loop_control *control, const struct tuning *tuning, struct error *err);
+/* Makes the folder NAME_tuning in the stream directory, for the tuner's files. */
+int loop_control_folder(const struct loop_control *control, char folder[PATH_MAX],
+                        struct error *err);
+/* Sets all of a tuning in one generation, and with it reconstruct.matrix unless that is NULL. */
+int loop_control_send(struct loop_control *control, const struct tuning *tuning, const char *matrix,
+                      struct error *err);
 
 #endif

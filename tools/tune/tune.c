@@ -12,7 +12,7 @@
 #include "lib/util/affinity.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/log.h"
-#include "tools/tune/loop_control.h"
+#include "tools/tune/alignment.h"
 
 static const int64_t POLL_NS = 5 * NS_PER_MS;
 /* A pyramid's gain falls far when its loop loses ground, and a Shack-Hartmann's does not. */
@@ -25,9 +25,10 @@ struct session {
     struct team *team;
     struct loop_control control;
     struct tuner *tuner;
-    double *sorted;           /* room for a value for each mode */
-    size_t updates;           /* that the loop has taken */
-    bool closed, fallen_back; /* as of the last row */
+    struct alignment *alignment; /* or NULL */
+    double *sorted;              /* room for a value for each mode */
+    size_t updates;              /* that the loop has taken */
+    bool closed, fallen_back;    /* as of the last row */
     bool due, unsent;
 };
 
@@ -66,6 +67,18 @@ static void report(struct session *session)
                                 .improvement = known ? tuning->improvement : NAN});
 }
 
+static int start_alignment(struct session *session, struct error *err)
+{
+    const struct tune_job *job = session->job;
+    if (job->corrects && range_for(session).low < CENTROID_RANGE.low)
+        return fail_input(err,
+                          "--correct is for linear sensors, since it can make a pyramid's loop "
+                          "lose its lock; if this sensor is linear, give --gain-range 0.5:1.7");
+    alignment_close(session->alignment);
+    session->alignment = alignment_open(&session->control, job->response, job->corrects, err);
+    return session->alignment ? 0 : -1;
+}
+
 /* Starts from the integrators that `control` has. */
 static int start_tuner(struct session *session, struct error *err)
 {
@@ -76,11 +89,12 @@ static int start_tuner(struct session *session, struct error *err)
                                 .gain = control->gain,
                                 .leak = control->leak,
                                 .sensor_gain = control->sensor_gain,
+                                .keeps_evidence = session->job->response,
                                 .team = session->team};
     tuner_free(session->tuner);
     session->tuner = tuner_create(&setup, err);
-    if (!session->tuner ||
-        loop_control_send(&session->control, tuner_tuning(session->tuner), err) < 0)
+    if (!session->tuner || (session->job->response && start_alignment(session, err) < 0) ||
+        loop_control_send(&session->control, tuner_tuning(session->tuner), NULL, err) < 0)
         return -1;
     session->due = session->unsent = false;
     report(session);
@@ -104,9 +118,11 @@ static int send_tuning(struct session *session, struct error *err)
     if (result < 0)
         return -1;
     struct error why;
+    const char *matrix = session->alignment ? alignment_take_matrix(session->alignment) : NULL;
     if (changed) {
-        log_notice("the loop's gains or delay were changed; starting again from those");
-    } else if (loop_control_send(&session->control, tuner_tuning(session->tuner), &why) < 0) {
+        log_notice("the loop's gains, delay or matrices were changed; starting again from those");
+    } else if (loop_control_send(&session->control, tuner_tuning(session->tuner), matrix, &why) <
+               0) {
         log_warning("starting again, since the loop did not take a tuning: %s", why.text);
     } else {
         session->unsent = false;
@@ -116,20 +132,21 @@ static int send_tuning(struct session *session, struct error *err)
     return start_again(session, err);
 }
 
-static void retreat(struct session *session, const char *reason)
+static int retreat(struct session *session, bool jumped, struct error *err)
 {
-    log_notice("%s; going back to integrators, to learn afresh", reason);
+    log_notice("%s; going back to integrators, to learn afresh",
+               jumped ? "the residual jumped" : "the loop has opened");
     tuner_retreat(session->tuner);
     session->unsent = true;
+    return session->alignment ? alignment_retreat(session->alignment, jumped, err) : 0;
 }
 
-static void take_row(struct session *session, const struct frame_row *row)
+static int take_row(struct session *session, const struct frame_row *row, struct error *err)
 {
     bool closed = row->flags & ROW_CLOSED, fallen_back = row->flags & ROW_FALLEN_BACK;
-    if (session->closed && !closed)
-        retreat(session, "the loop has opened");
-    else if (fallen_back && !session->fallen_back)
-        retreat(session, "the residual jumped");
+    bool jumped = fallen_back && !session->fallen_back;
+    if ((jumped || (session->closed && !closed)) && retreat(session, jumped, err) < 0)
+        return -1;
     session->closed = closed;
     session->fallen_back = fallen_back;
     struct tuner_frame frame = {.measured =
@@ -139,6 +156,7 @@ static void take_row(struct session *session, const struct frame_row *row)
                                 .missed = row->missed,
                                 .clipped = row->flags & ROW_CLIPPED};
     session->due = closed && tuner_add(session->tuner, &frame);
+    return 0;
 }
 
 /* Takes all rows that wait, so that a tuner that is slower than its loop works on the newest. */
@@ -151,9 +169,9 @@ static int catch_up(struct session *session, struct error *err)
             return fail_runtime(err, "loop %s has stopped", session->job->loop);
         if (result == RING_EMPTY)
             break;
-        if (result == RING_ROW) {
-            take_row(session, &row);
-        } else {
+        if (result == RING_ROW && take_row(session, &row, err) < 0)
+            return -1;
+        if (result == RING_OVERRUN) {
             tuner_skip(session->tuner);
             session->due = false;
         }
@@ -177,7 +195,10 @@ static int take_turn(struct session *session, struct error *err)
     tuner_update(session->tuner);
     session->due = false;
     session->unsent = true;
-    return 0;
+    if (!session->alignment)
+        return 0;
+    frame_ring_beat(session->ring);
+    return alignment_update(session->alignment, tuner_evidence(session->tuner), err);
 }
 
 static int open_session(struct session *session, struct error *err)
@@ -207,6 +228,7 @@ int tune_run(const struct tune_job *job, struct error *err)
     while (result == 0 && !interrupt_requested())
         result = take_turn(&session, err);
     frame_ring_close(session.ring);
+    alignment_close(session.alignment);
     tuner_free(session.tuner);
     team_free(session.team);
     loop_control_release(&session.control);

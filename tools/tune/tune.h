@@ -7,6 +7,8 @@
 struct tune_job {
     const char *directory, *loop;
     struct gain_range range; /* zeros: by the kind of sensor */
+    const char *response;    /* zonal, or NULL */
+    bool corrects;
 };
 
 /* Returns 0 once interrupted. Fails if the loop ends, or becomes one that cannot be tuned. */

@@ -22,6 +22,7 @@ struct tuned_mode {
     double power[SPECTRUM_BINS]; /* of the pseudo-open loop, in true units */
     struct integrator_choice best;
     struct predictor_fit fit;
+    double residual;              /* the last block's measured variance, in true units */
     double lead;                  /* the predictor is used while this is positive */
     double integrator_cost, cost; /* running means, on frames that came after the choice */
 };
@@ -36,7 +37,20 @@ struct tuner {
     struct tuned_mode *items;
     struct tracked_gain *gains;
     struct tuning tuning;
+    struct dither_evidence evidence; /* its arrays are NULL unless it is kept */
 };
+
+static int make_evidence(struct dither_evidence *evidence, size_t modes, struct error *err)
+{
+    size_t bins = modes * SPECTRUM_BINS;
+    evidence->errors = calloc(4 * bins, sizeof *evidence->errors);
+    evidence->weights = calloc(2 * bins, sizeof *evidence->weights);
+    if (!evidence->errors || !evidence->weights)
+        return fail_memory(err);
+    evidence->probes = evidence->errors + 2 * bins;
+    evidence->probe_powers = evidence->weights + bins;
+    return 0;
+}
 
 static int set_up(struct tuner *tuner, const struct tuner_setup *setup, struct error *err)
 {
@@ -65,7 +79,7 @@ static int set_up(struct tuner *tuner, const struct tuner_setup *setup, struct e
     }
     for (size_t bin = 0; bin < SPECTRUM_BINS; bin++)
         tuner->delay_power[bin] = squared_size(spectrum_delay(bin, setup->delay));
-    return 0;
+    return setup->keeps_evidence ? make_evidence(&tuner->evidence, modes, err) : 0;
 }
 
 struct tuner *tuner_create(const struct tuner_setup *setup, struct error *err)
@@ -92,6 +106,8 @@ void tuner_free(struct tuner *tuner)
     frame_block_release(&tuner->block);
     free(tuner->items);
     free(tuner->gains);
+    free(tuner->evidence.errors);
+    free(tuner->evidence.weights);
     free(tuner->tuning.gain); /* which begins the room of all its vectors */
     free(tuner);
 }
@@ -99,6 +115,11 @@ void tuner_free(struct tuner *tuner)
 const struct tuning *tuner_tuning(const struct tuner *tuner)
 {
     return &tuner->tuning;
+}
+
+const struct dither_evidence *tuner_evidence(const struct tuner *tuner)
+{
+    return &tuner->evidence;
 }
 
 bool tuner_add(struct tuner *tuner, const struct tuner_frame *frame)
@@ -144,6 +165,24 @@ static double smoothed(const double *power, size_t bin)
     return sum / WIDTH;
 }
 
+/* With no `weights`, the mode says nothing. */
+static void keep_evidence(struct dither_evidence *evidence, size_t mode, const double *weights,
+                          const struct block_spectrum *errors, const struct block_spectrum *probes)
+{
+    for (size_t bin = 0; evidence->errors && bin < SPECTRUM_BINS; bin++) {
+        size_t at = mode * SPECTRUM_BINS + bin;
+        evidence->weights[at] = weights ? (float)weights[bin] : 0;
+        evidence->probe_powers[at] = 0;
+        for (size_t i = 0; i < 2; i++) {
+            double complex probe = weights ? probes->segments[i][bin] : 0;
+            evidence->errors[2 * at + i] =
+                weights ? (float complex)(weights[bin] * errors->segments[i][bin]) : 0;
+            evidence->probes[2 * at + i] = (float complex)probe;
+            evidence->probe_powers[at] += (float)squared_size(probe);
+        }
+    }
+}
+
 /*
  * With the right sensor gain, the pseudo-open loop less the dither holds no trace of the dither.
  * The weights come from earlier frames, since these ones would bias the estimate.
@@ -155,6 +194,7 @@ static void weigh_dither(void *context, size_t mode, size_t member)
     const struct tuned_mode *item = &tuner->items[mode];
     struct tracked_gain *gain = &tuner->gains[mode];
     gain->score = gain->information = 0;
+    keep_evidence(&tuner->evidence, mode, NULL, NULL, NULL);
     if (!item->has_power)
         return;
     float unexplained[BLOCK_FRAMES], dither[BLOCK_FRAMES];
@@ -167,12 +207,12 @@ static void weigh_dither(void *context, size_t mode, size_t member)
     spectrum_of_block(dither, &probes);
     double complex left[SPECTRUM_BINS];
     find_left(tuner, mode, left);
-    double score = 0, information = 0, excess = 0;
+    double score = 0, information = 0, excess = 0, weights[SPECTRUM_BINS];
     for (size_t bin = 0; bin < SPECTRUM_BINS; bin++) {
-        double weight = spectrum_share(bin) / (2 * smoothed(item->power, bin));
+        double weight = weights[bin] = spectrum_share(bin) / (2 * smoothed(item->power, bin));
         for (size_t i = 0; i < 2; i++) {
             double complex error = errors.segments[i][bin],
-                           probe = left[bin] * probes.segments[i][bin];
+                           probe = probes.segments[i][bin] *= left[bin];
             score += weight * creal(error * conj(probe));
             information += weight * squared_size(probe);
             excess += weight * squared_size(error);
@@ -180,8 +220,12 @@ static void weigh_dither(void *context, size_t mode, size_t member)
     }
     if (!isfinite(score + information + excess))
         return;
-    gain->score = TUNER_UPDATE_FRAMES * score / fmax(excess, 1);
-    gain->information = TUNER_UPDATE_FRAMES * information / fmax(excess, 1);
+    double scale = TUNER_UPDATE_FRAMES / fmax(excess, 1);
+    gain->score = scale * score;
+    gain->information = scale * information;
+    for (size_t bin = 0; bin < SPECTRUM_BINS; bin++)
+        weights[bin] *= scale;
+    keep_evidence(&tuner->evidence, mode, weights, &errors, &probes);
 }
 
 /* Scores the last choices on frames that neither has seen. */
@@ -251,6 +295,16 @@ static void size_dither(struct tuner *tuner, size_t mode)
         (float)sqrt(DITHER_SHARE * residual / design_cost(left, tuner->delay_power));
 }
 
+static double find_residual(const struct tuner *tuner, size_t mode)
+{
+    float measured[BLOCK_FRAMES];
+    frame_block_series(&tuner->block, SERIES_MEASURED, mode, measured);
+    double sum = 0;
+    for (size_t i = BLOCK_FRAMES - TUNER_UPDATE_FRAMES; i < BLOCK_FRAMES; i++)
+        sum += (double)measured[i] * measured[i];
+    return sum / TUNER_UPDATE_FRAMES / pow(tuner->tuning.sensor_gain[mode], 2);
+}
+
 static void retune(void *context, size_t mode, size_t member)
 {
     (void)member;
@@ -261,6 +315,7 @@ static void retune(void *context, size_t mode, size_t member)
     tuner->tuning.sensor_gain[mode] = (float)tuner->gains[mode].value;
     if (!tuner->keeps_controller)
         cap_gain(tuner, mode, 1);
+    item->residual = find_residual(tuner, mode);
     float series[BLOCK_FRAMES];
     struct block_spectrum spectrum;
     double fresh[SPECTRUM_BINS];
@@ -284,9 +339,11 @@ static void sum_up(struct tuner *tuner)
 {
     double integrator_cost = 0, cost = 0;
     tuner->tuning.predicted = 0;
+    tuner->evidence.residual = 0;
     for (size_t mode = 0; mode < tuner->modes; mode++) {
         integrator_cost += tuner->items[mode].integrator_cost;
         cost += tuner->items[mode].cost;
+        tuner->evidence.residual += tuner->items[mode].residual;
         tuner->tuning.predicted += tuner->tuning.predictor_mix[mode] > 0;
     }
     tuner->tuning.improvement = cost > 0 ? integrator_cost / cost : 1;
@@ -297,6 +354,7 @@ void tuner_update(struct tuner *tuner)
     team_run(tuner->team, tuner->modes, weigh_dither, tuner);
     gain_tracker_update(tuner->gains, tuner->modes);
     team_run(tuner->team, tuner->modes, retune, tuner);
+    tuner->evidence.frames = tuner->block.fresh;
     frame_block_mark_used(&tuner->block);
     tuner->tuning.updates++;
     sum_up(tuner);

@@ -17,6 +17,7 @@ struct tuner_setup {
     const float *gain; /* with loop_gain in it. A mode with 0 is left alone. */
     const float *leak, *sensor_gain;
     bool keeps_controller; /* only the sensor's gains and the dither change */
+    bool keeps_evidence;   /* for tuner_evidence */
     struct team *team;     /* may be NULL */
 };
 
@@ -29,12 +30,23 @@ struct tuning {
     double improvement;
 };
 
+/* What the last block says of every mode's dither in every mode. The arrays have a row for each. */
+struct dither_evidence {
+    float complex
+        *errors; /* two segments of what the dither and the commands do not explain, weighted */
+    float complex *probes;         /* two segments of the dither, with the loop's answer to it */
+    float *weights, *probe_powers; /* for each bin; the second summed over the segments */
+    size_t frames;                 /* since the block before */
+    double residual;               /* the measured variance, summed over the modes */
+};
+
 struct tuner;
 
 struct tuner *tuner_create(const struct tuner_setup *setup, struct error *err);
 void tuner_free(struct tuner *tuner);
 /* What the loop should have. Lasts as long as the tuner. */
 const struct tuning *tuner_tuning(const struct tuner *tuner);
+const struct dither_evidence *tuner_evidence(const struct tuner *tuner);
 
 /*
  * Returns whether an update is due. A few frames that were missed, unusable or clipped are bridged;

@@ -1,0 +1,234 @@
+/* `aortc tune --response` on the real daemon, with the test as a telescope whose mirror moves. */
+#include <math.h>
+#include <signal.h>
+
+#include "lib/util/random.h"
+#include "tests/support/daemon.h"
+#include "tests/support/streams.h"
+
+/* Two rings of actuators lie outside the pupil. */
+enum { SIDE = 13, ACTUATORS = SIDE * SIDE, LENSES = 8, SLOPES = 2 * LENSES * LENSES };
+enum { WAVES = 24, STRETCH = 250 };
+
+struct telescope {
+    struct daemon daemon;
+    struct port camera, mirror;
+    struct random random;
+    size_t now;
+    float noise;
+    float response[ACTUATORS][SLOPES], shapes[2][ACTUATORS];
+    /* The turbulence is plane waves, each with its slopes at two phases and a frequency. */
+    float waves[WAVES][2][SLOPES];
+    double frequencies[WAVES];
+};
+
+static double lens_place(size_t slope, int axis)
+{
+    size_t lens = slope / 2, place = axis ? lens / LENSES : lens % LENSES;
+    return (double)place - (LENSES - 1) / 2.0;
+}
+
+/* Gaussian actuators. A slope is the mean rise across a lens, along x and y in turn. */
+static void place_mirror(struct telescope *telescope, double x, double y, double degrees)
+{
+    double cosine = cos(degrees * M_PI / 180), sine = sin(degrees * M_PI / 180);
+    for (size_t i = 0; i < ACTUATORS; i++) {
+        size_t row = i / SIDE;
+        double across = (double)(i % SIDE) - (SIDE - 1) / 2.0,
+               down = (double)row - (SIDE - 1) / 2.0;
+        double at[2] = {x + cosine * across - sine * down, y + sine * across + cosine * down};
+        for (size_t k = 0; k < SLOPES; k++) {
+            int axis = (int)(k % 2);
+            double along = lens_place(k, axis) - at[axis], aside = lens_place(k, !axis) - at[!axis];
+            double rise = exp(-0.8 * pow(along + 0.5, 2)) - exp(-0.8 * pow(along - 0.5, 2));
+            double width = erf(sqrt(0.8) * (aside + 0.5)) - erf(sqrt(0.8) * (aside - 0.5));
+            telescope->response[i][k] = fabs(rise * width) > 1e-9 ? (float)(rise * width) : 0;
+        }
+    }
+}
+
+static void make_waves(struct telescope *telescope)
+{
+    for (size_t i = 0; i < WAVES; i++) {
+        double size = 0.2 + 1.5 * random_uniform(&telescope->random),
+               angle = 2 * M_PI * random_uniform(&telescope->random);
+        double wave[2] = {size * cos(angle), size * sin(angle)};
+        telescope->frequencies[i] = 0.04 * wave[0];
+        for (size_t k = 0; k < SLOPES; k++) {
+            double phase = wave[0] * lens_place(k, 0) + wave[1] * lens_place(k, 1);
+            telescope->waves[i][0][k] = (float)(0.03 * wave[k % 2] / (size * size) * cos(phase));
+            telescope->waves[i][1][k] = (float)(0.03 * wave[k % 2] / (size * size) * sin(phase));
+        }
+    }
+}
+
+static struct telescope *open_telescope(void)
+{
+    struct telescope *telescope = must_alloc(1, sizeof *telescope);
+    telescope->random.state = 11;
+    telescope->noise = 0.03F;
+    make_waves(telescope);
+    place_mirror(telescope, 0, 0, 0);
+    float lit[SIDE][SIDE];
+    for (int y = 0; y < SIDE; y++)
+        for (int x = 0; x < SIDE; x++)
+            lit[y][x] = x >= 2 && x < SIDE - 2 && y >= 2 && y < SIDE - 2 ? 1 : 0;
+    save_floats("lit.fits", shape_2d(SIDE, SIDE), lit[0]);
+    save_floats("zonal.fits", shape_2d(SLOPES, ACTUATORS), telescope->response[0]);
+    expect_status(run_aortc("basis", "kl", "lit.fits", "m.fits", "--modes", "45", "--slave", "2.5"),
+                  0);
+    expect_status(run_aortc("matrix", "multiply", "zonal.fits", "m.fits", "r.fits"), 0);
+    expect_status(run_aortc("pinv", "r.fits", "c.fits"), 0);
+    telescope->camera = port_create("wfs", ELEMENT_F32, shape_2d(SLOPES, 1));
+    telescope->daemon = daemon_start(
+        "ao", "input = {stream = \"wfs\"; timeout = 60;}; reconstruct = {matrix = \"c.fits\";};"
+              "control = {gain = 0.3; delay = 2;};"
+              "project = {modes = \"m.fits\"; min = -30; max = 30; output = \"dm\";};");
+    telescope->mirror = port_open("dm");
+    return telescope;
+}
+
+static void add_scaled(float *restrict sum, const float *restrict slopes, double weight)
+{
+    for (size_t k = 0; k < SLOPES; k++)
+        sum[k] += (float)weight * slopes[k];
+}
+
+/* Returns the rms of the slopes. */
+static double observe(struct telescope *telescope, size_t frames)
+{
+    double sum = 0;
+    for (size_t end = telescope->now + frames; telescope->now < end; telescope->now++) {
+        float frame[SLOPES], *shape = telescope->shapes[telescope->now % 2];
+        random_fill(&telescope->random, frame, SLOPES);
+        for (size_t k = 0; k < SLOPES; k++)
+            frame[k] *= telescope->noise;
+        for (size_t i = 0; i < WAVES; i++) {
+            double phase = telescope->frequencies[i] * (double)telescope->now;
+            add_scaled(frame, telescope->waves[i][0], cos(phase));
+            add_scaled(frame, telescope->waves[i][1], sin(phase));
+        }
+        for (size_t i = 0; i < ACTUATORS; i++)
+            add_scaled(frame, telescope->response[i], shape[i]);
+        for (size_t k = 0; k < SLOPES; k++)
+            sum += frame[k] * frame[k];
+        memcpy(shape, exchange(&telescope->camera, frame, &telescope->mirror),
+               sizeof telescope->shapes[0]);
+    }
+    return sqrt(sum / (double)(frames * SLOPES));
+}
+
+/* Runs until the tuner has made one more update, however slow it is. */
+static void observe_an_update(struct telescope *telescope)
+{
+    double updates = daemon_status(telescope->daemon).tuner_updates;
+    observe(telescope, 3 * (size_t)STRETCH);
+    await_status(telescope->daemon,
+                 status.tuner_updates > updates || (observe(telescope, STRETCH / 5), false));
+}
+
+#define TUNE "tune", "ao", "--gain-range", "0.5:1.7", "--response"
+
+static struct process started(struct telescope *telescope, struct process tuner)
+{
+    await_or_show(strstr(read_text(tuner.err_path), "tuning 45 modes"), read_text(tuner.err_path));
+    await_status(telescope->daemon, status.tuner_updates > 0);
+    daemon_do(telescope->daemon, STEER_CLOSE);
+    return tuner;
+}
+
+static void stop(struct telescope *telescope, struct process tuner)
+{
+    kill(tuner.pid, SIGINT);
+    expect_status(process_wait(tuner, PATIENCE_S), 0);
+    await_status(telescope->daemon, !status.tuned);
+}
+
+/* The mean over ten updates, which is x and y in pitches, degrees, and magnification. */
+static void observe_pose(struct telescope *telescope, double mean[4])
+{
+    for (int update = 0; update < 10; update++) {
+        observe_an_update(telescope);
+        struct array pose = must_load_array("ao_tuning/registration.npy", ELEMENT_F64);
+        for (size_t i = 0; i < 4; i++)
+            mean[i] += pose.f64[i] / 10;
+        array_free(&pose);
+    }
+    print_message("found %.3f, %.3f, %.2f, %.3f\n", mean[0], mean[1], mean[2], mean[3]);
+}
+
+static void a_steady_shift_is_found_and_the_matrix_is_left(void **state)
+{
+    (void)state;
+    struct telescope *telescope = open_telescope();
+    place_mirror(telescope, 0.15, -0.1, 2.5);
+    telescope->noise = 0.003F;
+    struct process tuner = started(telescope, start_aortc(TUNE, "zonal.fits"));
+    for (int i = 0; i < 2; i++)
+        observe_an_update(telescope);
+    double pose[4] = {0};
+    observe_pose(telescope, pose);
+    assert_below(hypot(pose[0] - 0.15, pose[1] + 0.1), 0.07);
+    assert_below(fabs(pose[2] - 2.5), 1.3);
+    assert_below(fabs(pose[3] - 1), 0.02);
+    assert_contains(daemon_steer(telescope->daemon, STEER_GET, "reconstruct.matrix", NULL),
+                    "c.fits");
+    stop(telescope, tuner);
+    daemon_stop(telescope->daemon);
+    free(telescope);
+}
+
+static void a_turning_mirror_is_followed_and_a_harmful_step_taken_back(void **state)
+{
+    (void)state;
+    struct telescope *telescope = open_telescope();
+    struct process tuner = started(telescope, start_aortc(TUNE, "zonal.fits", "--correct"));
+    for (int i = 0; i < 3; i++)
+        observe_an_update(telescope);
+    double aligned = observe(telescope, STRETCH);
+    for (int degrees = 1; degrees <= 14; degrees++) {
+        place_mirror(telescope, 0, 0, degrees);
+        observe_an_update(telescope);
+    }
+    double turned = observe(telescope, STRETCH);
+    print_message("the slopes go from %.4f to %.4f\n", aligned, turned);
+    assert_below(turned, 1.3 * aligned);
+    /* The tuner cannot tell this from the harm that its last correction might have done. */
+    place_mirror(telescope, 0, 0, 15);
+    telescope->noise *= 4;
+    await_or_show((observe(telescope, 50), strstr(read_text(tuner.err_path), "taking back")),
+                  read_text(tuner.err_path));
+    stop(telescope, tuner);
+    /* Only from the pose of the corrected matrix does that matrix suit the response. */
+    stop(telescope, started(telescope, start_aortc(TUNE, "zonal.fits", "--correct")));
+    daemon_stop(telescope->daemon);
+    free(telescope);
+}
+
+static void a_wrong_response_or_a_pyramid_is_refused(void **state)
+{
+    (void)state;
+    struct telescope *telescope = open_telescope();
+    const char *settings = daemon_do(telescope->daemon, STEER_GET);
+    place_mirror(telescope, 0, 0, 90);
+    save_floats("other.fits", shape_2d(SLOPES, ACTUATORS), telescope->response[0]);
+    assert_contains(expect_status(run_aortc(TUNE, "other.fits"), 2).err, "does not undo");
+    assert_contains(expect_status(run_aortc(TUNE, "r.fits"), 2).err, "169 columns");
+    assert_contains(expect_status(run_aortc("tune", "ao", "--correct"), 2).err, "--response");
+    assert_contains(
+        expect_status(run_aortc("tune", "ao", "--response", "zonal.fits", "--correct"), 2).err,
+        "pyramid");
+    assert_string_equal(daemon_do(telescope->daemon, STEER_GET), settings);
+    daemon_stop(telescope->daemon);
+    free(telescope);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scratch_test(a_steady_shift_is_found_and_the_matrix_is_left),
+        scratch_test(a_turning_mirror_is_followed_and_a_harmful_step_taken_back),
+        scratch_test(a_wrong_response_or_a_pyramid_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,231 @@
+#include "tools/tune/registration.h"
+
+#include <cblas.h>
+#include <lapacke.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Standard deviations, in pitches and in updates: at the start, and of one update's change. */
+static const double FIRST_PLACE = 0.3, FIRST_RATE = 0.01, PLACE_DRIFT = 0.002, RATE_DRIFT = 0.001;
+/* The middle of a block is so many updates old, and this share of it had the matrix before. */
+static const double BLOCK_AGE = 0.75, EARLIER_SHARE = 0.25;
+/* The step of the central differences, and the share of a large step that a linear fit misses. */
+static const double DIFFERENCE = 0.05, NONLINEARITY = 0.2;
+/* A mode that the sensor sees less well than this says nothing. */
+static const double LEAST_SEEN = 0.2;
+enum { EVIDENCE_VALUES = 4 * SPECTRUM_BINS, SQUARES = POSE_VALUES + 2 };
+
+/* A Kalman filter of one value of the pose and its rate. */
+struct track {
+    double place, rate;
+    double place_variance, covariance, rate_variance;
+};
+
+struct registration {
+    struct moved_mirror *model;
+    struct track tracks[POSE_VALUES];
+    double *seen, *seen_before; /* [modes][actuators], for the matrix now and at the last update */
+    /* The rest is [modes][modes]: what mode i measures of mode j. */
+    double *expected, *slopes[POSE_VALUES], *spare;
+    float *found, *information;
+};
+
+static void expect(struct registration *self, const double *seen, struct pose pose, double *out)
+{
+    struct moved_mirror *model = self->model;
+    moved_mirror_move(model, pose);
+    matrix_product(seen, model->moved, out, model->modes, model->actuators, model->modes);
+}
+
+static int check_match(struct registration *self, struct pose pose, bool replaced,
+                       struct error *err)
+{
+    size_t modes = self->model->modes;
+    expect(self, self->seen, pose, self->expected);
+    double own = 0, own_squares = 0, all_squares = 0;
+    for (size_t i = 0; i < modes * modes; i++) {
+        double value = self->expected[i];
+        all_squares += value * value;
+        own += i % (modes + 1) == 0 ? value / (double)modes : 0;
+        own_squares += i % (modes + 1) == 0 ? value * value : 0;
+    }
+    if (!(own > 2 * LEAST_SEEN && own_squares > 0.8 * all_squares))
+        return fail_input(err, "the loop's control matrix does not undo this response; give the "
+                               "zonal response that the matrix was made from");
+    if (replaced && !(own > 0.8 && own < 1.2))
+        return fail_input(
+            err,
+            "the loop's control matrix is %.2g times this response's inverse, so "
+            "--correct would change the loop's gain; make the matrix with `aortc pinv`",
+            own);
+    return 0;
+}
+
+static int set_up(struct registration *self, const double *matrix, struct pose pose, bool replaced,
+                  struct error *err)
+{
+    size_t modes = self->model->modes, square = modes * modes,
+           wide = modes * self->model->actuators;
+    self->seen = calloc(2 * wide + SQUARES * square, sizeof *self->seen);
+    self->found = calloc(2 * square, sizeof *self->found);
+    if (!self->seen || !self->found)
+        return fail_memory(err);
+    self->seen_before = self->seen + wide;
+    self->expected = self->seen_before + wide;
+    self->spare = self->expected + square;
+    self->information = self->found + square;
+    for (size_t k = 0; k < POSE_VALUES; k++) {
+        self->slopes[k] = self->spare + (k + 1) * square;
+        self->tracks[k].place = pose.values[k];
+    }
+    registration_doubt(self);
+    registration_use(self, matrix);
+    memcpy(self->seen_before, self->seen, wide * sizeof *self->seen);
+    return check_match(self, pose, replaced, err);
+}
+
+struct registration *registration_create(struct moved_mirror *model, const double *matrix,
+                                         struct pose pose, bool replaced, struct error *err)
+{
+    struct registration *self = calloc(1, sizeof *self);
+    if (!self) {
+        (void)fail_memory(err);
+        return NULL;
+    }
+    self->model = model;
+    if (set_up(self, matrix, pose, replaced, err) < 0) {
+        registration_free(self);
+        return NULL;
+    }
+    return self;
+}
+
+void registration_free(struct registration *self)
+{
+    if (!self)
+        return;
+    free(self->seen); /* which, like `found`, begins the room of those after it */
+    free(self->found);
+    free(self);
+}
+
+void registration_use(struct registration *self, const double *matrix)
+{
+    moved_mirror_see(self->model, matrix, self->seen);
+}
+
+void registration_doubt(struct registration *self)
+{
+    for (size_t k = 0; k < POSE_VALUES; k++)
+        self->tracks[k] = (struct track){.place = self->tracks[k].place,
+                                         .place_variance = FIRST_PLACE * FIRST_PLACE,
+                                         .rate_variance = FIRST_RATE * FIRST_RATE};
+}
+
+struct pose registration_pose(const struct registration *self, double frames)
+{
+    struct pose pose;
+    for (size_t k = 0; k < POSE_VALUES; k++)
+        pose.values[k] =
+            self->tracks[k].place + self->tracks[k].rate * frames / TUNER_UPDATE_FRAMES;
+    return pose;
+}
+
+static void advance(struct track *track, double updates)
+{
+    track->place += updates * track->rate;
+    track->place_variance += updates * (2 * track->covariance + updates * track->rate_variance +
+                                        PLACE_DRIFT * PLACE_DRIFT);
+    track->covariance += updates * track->rate_variance;
+    track->rate_variance += updates * RATE_DRIFT * RATE_DRIFT;
+}
+
+/* `surprise` is about the middle of the block. A large one means that a move has begun or ended. */
+static void observe(struct track *track, double surprise, double noise)
+{
+    double with_place = 0, with_rate = 0, variance = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        with_place = track->place_variance - BLOCK_AGE * track->covariance;
+        with_rate = track->covariance - BLOCK_AGE * track->rate_variance;
+        variance = with_place - BLOCK_AGE * with_rate + noise;
+        if (pass > 0 || surprise * surprise <= 9 * variance)
+            break;
+        track->place_variance += 2 * surprise * surprise;
+        track->covariance += surprise * surprise;
+        track->rate_variance += surprise * surprise;
+    }
+    track->place += with_place / variance * surprise;
+    track->rate += with_rate / variance * surprise;
+    track->place_variance -= with_place * with_place / variance;
+    track->covariance -= with_place * with_rate / variance;
+    track->rate_variance -= with_rate * with_rate / variance;
+}
+
+/* What the block should show if the pose is as predicted, and how that changes with the pose. */
+static void linearise(struct registration *self, size_t frames)
+{
+    size_t modes = self->model->modes, wide = modes * self->model->actuators;
+    double overlap = (BLOCK_FRAMES - (double)frames) / (BLOCK_FRAMES - TUNER_UPDATE_FRAMES);
+    double earlier = EARLIER_SHARE * fmin(fmax(overlap, 0), 1), *mixed = self->seen_before;
+    for (size_t i = 0; i < wide; i++)
+        mixed[i] = earlier * mixed[i] + (1 - earlier) * self->seen[i];
+    struct pose middle = registration_pose(self, -BLOCK_AGE * TUNER_UPDATE_FRAMES);
+    expect(self, mixed, middle, self->expected);
+    for (size_t k = 0; k < POSE_VALUES; k++) {
+        struct pose above = middle, below = middle;
+        above.values[k] += DIFFERENCE;
+        below.values[k] -= DIFFERENCE;
+        expect(self, mixed, above, self->slopes[k]);
+        expect(self, mixed, below, self->spare);
+        for (size_t i = 0; i < modes * modes; i++)
+            self->slopes[k][i] = (self->slopes[k][i] - self->spare[i]) / (2 * DIFFERENCE);
+    }
+    memcpy(self->seen_before, self->seen, wide * sizeof *self->seen);
+}
+
+/* The diagonal is left out, and divides each row, since the sensor gains have taken it up. */
+static void add_equations(const struct registration *self, double normal[][POSE_VALUES],
+                          double *right)
+{
+    size_t modes = self->model->modes;
+    for (size_t i = 0; i < modes; i++) {
+        double own = self->expected[i * (modes + 1)];
+        for (size_t j = 0, at = i * modes; own > LEAST_SEEN && j < modes; j++, at++) {
+            double information = self->information[at];
+            double score = self->found[at] - self->expected[at] / own * information;
+            for (size_t k = 0; i != j && k < POSE_VALUES; k++) {
+                double slope = self->slopes[k][at] / own;
+                right[k] += slope * score;
+                for (size_t l = 0; l < POSE_VALUES; l++)
+                    normal[k][l] += slope * self->slopes[l][at] / own * information;
+            }
+        }
+    }
+}
+
+void registration_update(struct registration *self, const struct dither_evidence *evidence)
+{
+    int modes = (int)self->model->modes;
+    for (size_t k = 0; k < POSE_VALUES; k++)
+        advance(&self->tracks[k], (double)evidence->frames / TUNER_UPDATE_FRAMES);
+    linearise(self, evidence->frames);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, modes, modes, EVIDENCE_VALUES, 1,
+                (const float *)evidence->errors, EVIDENCE_VALUES, (const float *)evidence->probes,
+                EVIDENCE_VALUES, 0, self->found, modes);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, modes, modes, SPECTRUM_BINS, 1,
+                evidence->weights, SPECTRUM_BINS, evidence->probe_powers, SPECTRUM_BINS, 0,
+                self->information, modes);
+    /* The solution is the step to the measured pose, followed by that step's covariance. */
+    double normal[POSE_VALUES][POSE_VALUES] = {0}, solution[1 + POSE_VALUES][POSE_VALUES] = {0};
+    for (size_t k = 0; k < POSE_VALUES; k++)
+        normal[k][k] = solution[1 + k][k] = 1;
+    add_equations(self, normal, solution[0]);
+    if (LAPACKE_dposv(LAPACK_COL_MAJOR, 'L', POSE_VALUES, 1 + POSE_VALUES, normal[0], POSE_VALUES,
+                      solution[0], POSE_VALUES) != 0)
+        return;
+    for (size_t k = 0; k < POSE_VALUES; k++)
+        if (isfinite(solution[0][k]))
+            observe(&self->tracks[k], solution[0][k],
+                    solution[1 + k][k] + pow(NONLINEARITY * solution[0][k], 2));
+}
