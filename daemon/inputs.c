@@ -24,6 +24,7 @@ struct input {
     struct held_array *slice_map; /* or NULL */
     bool known;           /* the frame's shape was seen, or could be guessed from the arrays */
     bool seen;            /* the frame's shape comes from the camera's stream */
+    bool awaited;         /* the stream was absent at the start, and has not been attached since */
     struct error trouble; /* its kind is ERROR_NONE while there is no trouble */
 };
 
@@ -119,6 +120,12 @@ static int listen_to_camera(const struct inputs *inputs, size_t sensor, struct i
                        err) < 0)
         return -1;
     int result = camera_listen(&input->camera, input->settings, slicing ? slicing->map : NULL, err);
+    /*
+     * A script may create the stream and write one frame before the daemon has noticed the stream.
+     * A camera that has written more is running, and its next frame is fresher.
+     */
+    if (result == 0 && input->awaited && !slicing && stream_count(input->camera.named.stream) == 1)
+        reader_start_after(input->camera.named.reader, 0);
     slicing_free(slicing);
     return result < 0 ? fail_prefix(err, "%s", input->path) : 0;
 }
@@ -160,6 +167,7 @@ struct inputs *inputs_open(const struct settings *settings, const struct arrays 
         }
         inputs->frames[i] = input->camera.shape;
         input->seen = input->camera.named.stream;
+        input->awaited = !input->seen;
         input->known = input->seen || frame_guess(settings, arrays, i, &inputs->frames[i]);
     }
     return inputs;
@@ -236,6 +244,7 @@ static int attach(struct inputs *inputs, size_t sensor, struct error *err)
     loop_set_input(inputs->loop, sensor, camera->named.reader, camera->type);
     inputs->frames[sensor] = camera->shape;
     input->seen = true;
+    input->awaited = false;
     set_trouble(inputs, input, NULL);
     log_notice("attached to %s: %s frames of shape %s", input->settings->stream,
                element_name(camera->type), shape_text(camera->shape).text);

@@ -19,8 +19,13 @@ TOP_PAGES := README.md CHANGELOG.md
 relink = sed -Ei -e 's,(\]\((\.\./)?)(config|examples|systemd)/,\1../../aortc/examples/,g' \
     -e 's,(\]\((\.\./)?)include/,\1../../../include/,g'
 
+# The loader finds the library by itself only under these prefixes, and after ldconfig.
+SYSTEM_PREFIX = $(filter /usr /usr/local,$(PREFIX))
+RUN_PATH_FLAG := -Wl,-rpath,$${libdir}
+
 # Installs the file $(1) as $(2), with its paths filled in.
 fill_in = sed -e 's|/usr/bin/aortc|$(PREFIX)/bin/aortc|' -e 's|@PREFIX@|$(PREFIX)|' \
+    -e 's|@RUN_PATH@|$(if $(SYSTEM_PREFIX),, $(RUN_PATH_FLAG))|' \
     -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' $(1) | install -Dm 644 /dev/stdin $(2)
 
 $(MANUAL)/aortc.bash: $(BUILD)/aortc packaging/completion.bash
@@ -76,7 +81,7 @@ uninstall:
 	    share/doc/aortc,$(call in_prefix,$(folder))) 2>/dev/null || true
 	@$(refresh_libraries)
 
-refresh_libraries = $(if $(DESTDIR),,$(if $(filter /usr /usr/local,$(PREFIX)),ldconfig || true))
+refresh_libraries = $(if $(DESTDIR),,$(if $(SYSTEM_PREFIX),ldconfig || true))
 
 deb: all
 	@rm -rf $(BUILD)/deb
