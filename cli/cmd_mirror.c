@@ -8,9 +8,9 @@ struct options {
 };
 
 #define FIELD(name) offsetof(struct options, name)
-#define TEXT_FLAG(name, field, value, text)                \
-    {                                                      \
-        name, FLAG_TEXT, FIELD(field), value, .help = text \
+#define TEXT_FLAG(name, field, value, text)                  \
+    {                                                        \
+        name, FLAG_TEXT, FIELD(field), value, .help = (text) \
     }
 #define REAL_FLAG(name, field, value, text)                            \
     {                                                                  \

@@ -116,6 +116,19 @@ def test_camera_keeps_to_its_sender_and_counts_losses(start, bound):
     assert not tally("camera")["running"]
 
 
+def test_camera_over_ipv6(start):
+    try:
+        camera = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+        camera.bind(("::1", 0))
+    except OSError:
+        pytest.skip("no IPv6 loopback")
+    process = start(f"{CAMERA} --listen [::1]:0 --from [::1]", r"listening on .*\n")
+    port = int(re.search(r"listening on .*:(\d+)", process.log())[1])
+    with camera:
+        camera.sendto(struct.pack("<QI", 3, 0) + frame_of(3).tobytes(), ("::1", port))
+    wait_until(lambda: has_frame(3))
+
+
 def test_camera_takes_only_the_host_named(start, bound):
     _, port = start_camera(start, "--from 127.0.0.2")
     send(bound(), port, 8)

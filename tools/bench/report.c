@@ -136,21 +136,25 @@ void bench_print(const struct bench_result *result, FILE *out)
               out);
 }
 
+json_t *spread_json(struct spread spread)
+{
+    return json_pack("{so so so so}", "p50", json_finite(spread.p50), "p99",
+                     json_finite(spread.p99), "p999", json_finite(spread.p999), "max",
+                     json_finite(spread.max));
+}
+
 static json_t *trial_json(const struct bench_result *result, const struct bench_trial *trial)
 {
-    const struct spread *latency = &trial->latency_us;
     return json_pack(
-        "{sb ss ss ss ss s{so so so so} sI so so sf sf sI sI sI so so sI so so}", "baseline",
-        trial->baseline, "devices", trial->devices, "engine", trial->engine, "precision",
-        precision_name(trial->precision), "wait", bench_wait_name(trial->wait), "latency_us", "p50",
-        json_finite(latency->p50), "p99", json_finite(latency->p99), "p999",
-        json_finite(latency->p999), "max", json_finite(latency->max), "missed",
-        (json_int_t)trial->missed, "error", json_finite(trial->error), "speed_up",
-        json_finite(speed_up(result, trial)), "start_s", trial->start_s, "peak_bytes",
-        trial->peak_bytes, "recorded", (json_int_t)trial->recorded, "dropped",
-        (json_int_t)trial->dropped, "slices", (json_int_t)trial->slices, "sliced_speed_up",
-        json_finite(sliced_speed_up(result, trial)), "cores", json_finite(trial->cores),
-        "other_loops", (json_int_t)trial->other_loops, "slope_error",
+        "{sb ss ss ss ss so sI so so sf sf sI sI sI so so sI so so}", "baseline", trial->baseline,
+        "devices", trial->devices, "engine", trial->engine, "precision",
+        precision_name(trial->precision), "wait", bench_wait_name(trial->wait), "latency_us",
+        spread_json(trial->latency_us), "missed", (json_int_t)trial->missed, "error",
+        json_finite(trial->error), "speed_up", json_finite(speed_up(result, trial)), "start_s",
+        trial->start_s, "peak_bytes", trial->peak_bytes, "recorded", (json_int_t)trial->recorded,
+        "dropped", (json_int_t)trial->dropped, "slices", (json_int_t)trial->slices,
+        "sliced_speed_up", json_finite(sliced_speed_up(result, trial)), "cores",
+        json_finite(trial->cores), "other_loops", (json_int_t)trial->other_loops, "slope_error",
         json_finite(trial->slope_error), "played_hz", json_finite(trial->played_rate));
 }
 

@@ -55,6 +55,7 @@ const char *bench_wait_name(enum input_wait wait);
 /* Fails if a trial's outputs were wrong. */
 int bench_verdict(const struct bench_result *result, struct error *err);
 void bench_print(const struct bench_result *result, FILE *out);
+json_t *spread_json(struct spread spread);
 json_t *bench_json(const struct bench_result *result);
 
 #endif

@@ -332,13 +332,6 @@ void wire_result_print(const struct wire_result *result, FILE *out)
               out);
 }
 
-static json_t *spread_json(struct spread spread)
-{
-    return json_pack("{so so so so}", "p50", json_finite(spread.p50), "p99",
-                     json_finite(spread.p99), "p999", json_finite(spread.p999), "max",
-                     json_finite(spread.max));
-}
-
 json_t *wire_result_json(const struct wire_result *result)
 {
 #define COUNT(name) #name, (json_int_t)result->name

@@ -29,15 +29,14 @@ struct camera {
 static bool same_sender(const struct sockaddr_storage *a, const struct sockaddr_storage *b,
                         bool port_too)
 {
-    const struct sockaddr_in *a4 = (const void *)a, *b4 = (const void *)b;
-    const struct sockaddr_in6 *a6 = (const void *)a, *b6 = (const void *)b;
-    if (a->ss_family != b->ss_family)
-        return false;
-    if (a->ss_family == AF_INET)
-        return a4->sin_addr.s_addr == b4->sin_addr.s_addr &&
-               (!port_too || a4->sin_port == b4->sin_port);
-    return memcmp(&a6->sin6_addr, &b6->sin6_addr, sizeof a6->sin6_addr) == 0 &&
-           (!port_too || a6->sin6_port == b6->sin6_port);
+    const bool v4 = a->ss_family == AF_INET;
+    const size_t host =
+        v4 ? offsetof(struct sockaddr_in, sin_addr) : offsetof(struct sockaddr_in6, sin6_addr);
+    const size_t host_bytes = v4 ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+    const size_t port = offsetof(struct sockaddr_in, sin_port); /* the same in both families */
+    const char *first = (const char *)a, *second = (const char *)b;
+    return a->ss_family == b->ss_family && memcmp(first + host, second + host, host_bytes) == 0 &&
+           (!port_too || memcmp(first + port, second + port, sizeof(in_port_t)) == 0);
 }
 
 static int64_t tai_ns(void)
