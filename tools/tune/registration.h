@@ -16,15 +16,15 @@ struct registration;
  */
 struct registration *registration_create(struct moved_mirror *model, const double *matrix,
                                          struct pose pose, bool replaced, struct error *err);
-void registration_free(struct registration *registration);
+void registration_free(struct registration *self);
 
-void registration_update(struct registration *registration, const struct dither_evidence *evidence);
+void registration_update(struct registration *self, const struct dither_evidence *evidence);
 /* The loop has this matrix from now on. */
-void registration_use(struct registration *registration, const double *matrix);
+void registration_use(struct registration *self, const double *matrix);
 /* The mirror may have jumped, or stopped. */
-void registration_doubt(struct registration *registration);
+void registration_doubt(struct registration *self);
 
 /* The pose so many frames after the last update. */
-struct pose registration_pose(const struct registration *registration, double frames);
+struct pose registration_pose(const struct registration *self, double frames);
 
 #endif
