@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "cli/camera_genicam.h"
 #include "cli/command.h"
 #include "lib/util/interrupt.h"
 #include "shm/slice_map.h"
@@ -94,5 +95,5 @@ const struct command cmd_camera = {
     .summary = "Publish a camera's frames on a stream",
     .details = "A driver runs until it is interrupted. aortc status shows its rate and losses.",
     .example = "aortc camera udp wfs --listen 10.0.0.1:5000 --shape 240x240 --type uint16",
-    .subcommands = (const struct command *const[]){&udp, NULL},
+    .subcommands = (const struct command *const[]){&camera_genicam, &udp, NULL},
 };

@@ -52,6 +52,13 @@ static int apply_flag(const struct flag *flag, const char *text, char *options, 
         *(const char **)field = text;
         return 0;
     }
+    if (flag->type == FLAG_TEXTS) {
+        struct flag_texts *texts = field;
+        if (texts->count == FLAG_TEXTS_MAX)
+            return fail_input(err, "--%s is given more than %d times", flag->name, FLAG_TEXTS_MAX);
+        texts->items[texts->count++] = text;
+        return 0;
+    }
     return flag->type == FLAG_CHOICE ? parse_choice(flag, text, field, err)
                                      : parse_number(flag, text, field, err);
 }

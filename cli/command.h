@@ -13,7 +13,15 @@ enum flag_type {
     FLAG_INTEGER, /* long, within [min, max] */
     FLAG_REAL,    /* double, within [min, max] */
     FLAG_TEXT,    /* const char * */
+    FLAG_TEXTS,   /* struct flag_texts, to which each use of the flag adds */
     FLAG_CHOICE,  /* int or enum: the place of the word in `value`, which reads "a|b|c" */
+};
+
+enum { FLAG_TEXTS_MAX = 128 };
+
+struct flag_texts {
+    size_t count;
+    const char *items[FLAG_TEXTS_MAX];
 };
 
 struct flag {

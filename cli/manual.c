@@ -114,10 +114,10 @@ static void put_completion_case(const struct command *command, const char *path,
             fprintf(out, " %s", (*sub)->name);
     fputs("'\n        flags=([--help]=''", out);
     for (const struct flag *flag = command->flags; flag && flag->name; flag++) {
-        const char *value = flag->type == FLAG_CHOICE   ? flag->value
-                            : flag->type == FLAG_SWITCH ? ""
-                            : flag->type == FLAG_TEXT   ? "TEXT"
-                                                        : "NUMBER";
+        const char *value = flag->type == FLAG_CHOICE                             ? flag->value
+                            : flag->type == FLAG_SWITCH                           ? ""
+                            : flag->type == FLAG_TEXT || flag->type == FLAG_TEXTS ? "TEXT"
+                                                                                  : "NUMBER";
         fprintf(out, " [--%s]='%s'", flag->name, value);
         if (flag->letter)
             fprintf(out, " [-%c]='%s'", flag->letter, value);

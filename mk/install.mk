@@ -44,6 +44,8 @@ install: all
 	    $(CUDA_TOOLS_MODULE),rm -f $(INSTALLED_CUDA_MODULES))
 	@$(if $(REMOTE_MODULE),install -Dm 644 -t $(call in_prefix,lib/aortc) $(REMOTE_MODULE),\
 	    rm -f $(call in_prefix,lib/aortc/aortc-remote.so))
+	@$(if $(GENICAM_MODULE),install -Dm 644 -t $(call in_prefix,lib/aortc) $(GENICAM_MODULE),\
+	    rm -f $(call in_prefix,lib/aortc/aortc-genicam.so))
 	@install -Dm 644 -t $(call in_libdir,) $(LIBRARY)
 	@ln -sf $(notdir $(LIBRARY)) $(call in_libdir,$(SONAME))
 	@ln -sf $(SONAME) $(call in_libdir,libaortc.so)
@@ -67,7 +69,7 @@ install: all
 uninstall:
 	@echo "  UNINSTALL $(DESTDIR)$(PREFIX)"
 	@rm -f $(foreach file,bin/aortc bin/aortcd $(UNITS:%=lib/systemd/system/%) \
-	    lib/aortc/aortc-remote.so \
+	    lib/aortc/aortc-remote.so lib/aortc/aortc-genicam.so \
 	    lib/sysusers.d/aortc.conf lib/tmpfiles.d/aortc.conf share/bash-completion/completions/aortc \
 	    $(patsubst %,share/man/man1/%.1,aortc aortcd $(COMMANDS:%=aortc-%)),$(call in_prefix,$(file)))
 	@rm -f $(foreach file,libaortc.so $(SONAME) $(notdir $(LIBRARY)) pkgconfig/aortc.pc,\

@@ -29,7 +29,7 @@ LAYERS = [
     "lib/remote",
     "lib/io",
     "lib/util",
-    "kernels shm ucx",
+    "aravis kernels shm ucx",
     "base",
 ]
 # The daemon is a program of its own, and uses no tool.

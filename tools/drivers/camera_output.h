@@ -5,6 +5,7 @@
 #ifndef TOOLS_DRIVERS_CAMERA_OUTPUT_H
 #define TOOLS_DRIVERS_CAMERA_OUTPUT_H
 
+#include "base/clock.h"
 #include "shm/stream.h"
 
 struct camera_output;
@@ -21,6 +22,14 @@ struct camera_frame {
     const void *pixels; /* room for a whole frame, of the stream's type */
     size_t bytes;       /* how many of them have arrived, from the first on */
 };
+
+/* The present time, as `atime_ns` wants it. */
+static inline int64_t camera_clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_TAI, &now);
+    return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
 
 /*
  * Refuses a stream that does not fit, or that has a driver. A stream that does not exist is made

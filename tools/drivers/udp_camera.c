@@ -39,13 +39,6 @@ static bool same_sender(const struct sockaddr_storage *a, const struct sockaddr_
            (!port_too || memcmp(first + port, second + port, sizeof(in_port_t)) == 0);
 }
 
-static int64_t tai_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_TAI, &now);
-    return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
-
 static void tend(struct camera *camera, int64_t now_ns)
 {
     camera->tended_ns = now_ns;
@@ -64,7 +57,7 @@ static int take_packet(struct camera *camera, const struct sockaddr_storage *sen
     enum packet_news news = PACKET_REFUSED;
     if (!(camera->host_known || camera->sending) ||
         same_sender(sender, &camera->sender, camera->sending))
-        news = assembler_take(camera->assembler, camera->packet, bytes, tai_ns(), &frame);
+        news = assembler_take(camera->assembler, camera->packet, bytes, camera_clock_ns(), &frame);
     if (news == PACKET_REFUSED) {
         camera_output_refuse(camera->output);
         return 0;
