@@ -94,22 +94,24 @@ int channels_create(const struct generation *generation, const struct generation
                : each_new(generation, present, check, err);
 }
 
-static int reclaim(const struct generation *generation, const char *name, struct error *err)
+static int reclaim(const struct settings *settings, const char *name, struct error *err)
 {
-    int result = name ? loan_reclaim(generation->settings->streams.directory, name, err) : 0;
+    int result = name ? loan_reclaim(settings->streams.directory, name, err) : 0;
     if (result > 0)
         log_notice("stream %s held a poke of a measurement that died, and is put back", name);
     return result < 0 ? fail_prefix(err, "cannot take a dead measurement's poke off %s", name) : 0;
 }
 
-int channels_drop_dead_pokes(const struct generation *generation, struct error *err)
+int channels_drop_dead_pokes(const struct settings *settings, struct error *err)
 {
-    for (size_t i = 0; i < generation->channel_count; i++)
-        if (reclaim(generation, generation->channels[i].stream.text, err) < 0)
+    for (size_t i = 0; i < settings->mirror_count; i++) {
+        const struct project_settings *mirror = settings_of_part(settings, MIRROR_GROUP, i);
+        const char *list = mirror->channels, *offset = mirror->multiply.offset;
+        for (struct stream_name name; names_next(&list, &name);)
+            if (reclaim(settings, name.text, err) < 0)
+                return -1;
+        if (offset && reclaim(settings, array_stream_name(array_location(offset)), err) < 0)
             return -1;
-    for (size_t i = 0; i < generation->sample_count; i++)
-        if (generation->samples[i].part->type == &mirror_type &&
-            reclaim(generation, generation->samples[i].stream, err) < 0)
-            return -1;
+    }
     return 0;
 }

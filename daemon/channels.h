@@ -14,6 +14,6 @@ int channels_create(const struct generation *generation, const struct generation
                     struct error *err);
 
 /* Takes a killed measurement's pokes off each channel, and off each offset that is a stream. */
-int channels_drop_dead_pokes(const struct generation *generation, struct error *err);
+int channels_drop_dead_pokes(const struct settings *settings, struct error *err);
 
 #endif

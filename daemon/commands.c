@@ -62,7 +62,7 @@ static int zero(struct commands *commands, const struct command_targets *targets
                 const struct steer_request *request, struct error *err)
 {
     if (inputs_check_usable(targets->inputs, false, err) < 0 ||
-        channels_drop_dead_pokes(pipeline_generation(targets->pipeline), err) < 0 ||
+        channels_drop_dead_pokes(reload_settings(targets->reload), err) < 0 ||
         outputs_take_mirrors(targets->outputs, err) < 0)
         return -1;
     commands->zeros[commands->zero_count++] =

@@ -247,8 +247,10 @@ int supervisor_serve(struct supervisor *self, struct error *err)
             if (follow_streams(self, err) < 0)
                 return -1;
         }
-        channel_notes_write(&self->channel_notes, pipeline_generation(self->pipeline),
-                            self->outputs);
+        /* A change under way may replace the generation, and free it, at any moment. */
+        if (!reload_is_busy(self->reload))
+            channel_notes_write(&self->channel_notes, pipeline_generation(self->pipeline),
+                                self->outputs);
         commands_serve(&self->commands, self->server,
                        &(struct command_targets){self->loop, self->pipeline, self->inputs,
                                                  self->outputs, self->reload, self->monitor,
