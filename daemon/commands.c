@@ -111,7 +111,7 @@ static void answer_readers(struct commands *commands, const struct command_targe
         struct error err;
         char *text = request->verb == STEER_RESOLVED
                          ? resolved_text(generation, &err)
-                         : snapshot_take(generation, targets->loop, &err);
+                         : snapshot_take(generation, targets->loop, targets->ring->watching, &err);
         if (text)
             steer_reply(request, text);
         else

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/control/integrator.h"
 #include "lib/util/json.h"
 
 static json_t *arrays_of(const struct arrays *arrays)
@@ -38,13 +39,27 @@ static json_t *gains_of(const struct generation *generation, struct loop *loop)
     return json_pack("{so sI}", "values", values, "lowered", (json_int_t)lowered);
 }
 
+/* A daemon that starts from the saved file has no tuner, so nothing would end a tuner's dither. */
+static char *settings_text(const struct generation *generation, bool tuned, struct error *err)
+{
+    if (!tuned || !integrator_dithers(generation->controller))
+        return settings_get(generation->settings, NULL, err);
+    struct settings *copy = settings_copy(generation->settings, err);
+    char *text = copy && settings_set(copy, "control.dither", "default", NULL, err) == 0
+                     ? settings_get(copy, NULL, err)
+                     : NULL;
+    settings_free(copy);
+    return text;
+}
+
 /* The settings follow the JSON and are not in it, because a path need not be UTF-8. */
-char *snapshot_take(const struct generation *generation, struct loop *loop, struct error *err)
+char *snapshot_take(const struct generation *generation, struct loop *loop, bool tuned,
+                    struct error *err)
 {
     json_t *facts = json_pack("{so so}", "arrays", arrays_of(generation->arrays), "gains",
                               gains_of(generation, loop));
     char *line = json_dumps(facts, JSON_COMPACT), *text = NULL;
-    char *settings = settings_get(generation->settings, NULL, err);
+    char *settings = settings_text(generation, tuned, err);
     if (settings && (!line || asprintf(&text, "%s\n%s", line, settings) < 0)) {
         (void)fail_memory(err);
         text = NULL;

@@ -4,7 +4,9 @@
 
 #include "lib/loop/loop.h"
 
-/* While no change is under way. The caller frees the text. */
-char *snapshot_take(const struct generation *generation, struct loop *loop, struct error *err);
+/* While no change is under way. With `tuned`, any dither is a tuner's and is left out. The caller
+ * frees the text. */
+char *snapshot_take(const struct generation *generation, struct loop *loop, bool tuned,
+                    struct error *err);
 
 #endif

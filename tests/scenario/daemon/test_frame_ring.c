@@ -137,6 +137,35 @@ static void the_dither_ends_with_its_tuner_and_the_night_replays(void **state)
     assert_int_equal(expect_exact_replay("night"), 70);
 }
 
+static double saved_dither(void)
+{
+    expect_status(run_aortc("get", "ao", "--save", "x.cfg"), 0);
+    const char *line = strstr(read_text("x.cfg"), "dither = ");
+    return line ? strtod(line + strlen("dither = "), NULL) : 0;
+}
+
+static void a_saved_file_has_the_operators_dither_but_not_the_tuners(void **state)
+{
+    (void)state;
+    struct small_loop loop = {.control = "dither = 0.125;"};
+    small_loop_start(&loop);
+    struct frame_ring *reader = open_ring();
+    assert_true(saved_dither() == 0.125);
+
+    struct frame_ring *tuner = start_tuner();
+    daemon_set(loop.daemon, "control.dither", "0.25");
+    assert_true(saved_dither() == 0);
+    save_floats("steps.fits", shape_2d(4, 1), FLOATS(1, 2, 3, 4));
+    frame_ring_beat(tuner);
+    daemon_set(loop.daemon, "control.dither", textf("%s/steps.fits", scratch_directory()));
+    assert_true(saved_dither() == 0);
+    assert_null(strstr(read_text("x.cfg"), "control.dither-"));
+    frame_ring_close(tuner);
+    assert_true(saved_dither() == 0);
+    frame_ring_close(reader);
+    daemon_stop(loop.daemon);
+}
+
 static void refuses_to_replace_a_stream_or_to_fall_back_on_a_bad_gain(void **state)
 {
     (void)state;
@@ -156,6 +185,7 @@ int main(void)
         scratch_test(rows_tell_what_the_loop_saw_and_sent),
         scratch_test(a_slow_reader_is_told_of_its_loss),
         scratch_test(the_dither_ends_with_its_tuner_and_the_night_replays),
+        scratch_test(a_saved_file_has_the_operators_dither_but_not_the_tuners),
         scratch_test(refuses_to_replace_a_stream_or_to_fall_back_on_a_bad_gain),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
