@@ -20,6 +20,7 @@ enum {
     SETTLING_FRAMES = 128, /* after which a few frames no longer rule the usual values */
     DELAY_FRAMES = 8,      /* for which the sensor may still show a command that is gone */
     CUT_MEMORY = 16,       /* a ringing mirror is within its limits for some frames of each swing */
+    RUSH_FRAMES = 128,     /* in which a runaway's clipping spreads over a fifth of the mirror */
     SUSPECT_SCORE = 32,    /* a brief blow does not reach this */
     RUNAWAY_SCORE = 100,   /* nor a gust beyond the stroke this */
     FROZEN_REPEATS = 20, /* more than any delay, through which a noiseless sensor repeats itself */
@@ -46,6 +47,12 @@ struct ladder {
     float rungs, frames_on_rung, fastest_rate;
 };
 
+/* Since the mirror began to clip. */
+struct onset {
+    float error;       /* the power at that frame, or 0 once the error has left it */
+    float slow_frames; /* with no more than a fifth of the mirror cut, up to RUSH_FRAMES */
+};
+
 /* What starts from zero whenever the loop begins to drive. */
 struct run {
     float frames;         /* up to USUAL_FRAMES */
@@ -54,6 +61,7 @@ struct run {
     float usual_modes_cut, usual_actuators_cut;
     float cut, unusual_cut, heavy_cut; /* each counts down from CUT_MEMORY after such a cut */
     float score, suspect;              /* the latter is an enum runaway */
+    struct onset onset;
     struct ladder ladder;
     float lock_score, locked;
 };
@@ -205,6 +213,26 @@ static bool is_blind(const struct scalars *state, struct loop_powers now)
            state->run.command > fmaxf(100 * now.open_loop, 1000 * now.mean_error);
 }
 
+/*
+ * The sky's clipping spreads slowly and leaves an error that grows with it, and a loop that
+ * corrects a step lowers the error. So if the clipping rushes to a fifth of the mirror, and a
+ * steady error stays about as it was, the sensor is at its full scale and the loop pushes the wrong
+ * way. This test needs no open-loop error, which may be saturated too.
+ */
+static bool is_unanswered(struct run *run, const struct guarded_frame *frame,
+                          struct loop_powers now)
+{
+    struct onset *onset = &run->onset;
+    bool much_cut = frame->actuators_cut > 0.2F;
+    onset->slow_frames = fminf(onset->slow_frames + (much_cut ? 0.0F : 1.0F), RUSH_FRAMES);
+    if (frame->actuators_cut < 0.02F || run->frames == 1)
+        *onset = (struct onset){.error = now.error};
+    else if (now.error < onset->error / 2 || now.error > 9 * onset->error)
+        onset->error = 0;
+    return much_cut && onset->error > 0 && onset->slow_frames < RUSH_FRAMES &&
+           now.mean_error > 0.75F * run->error;
+}
+
 static void note_cuts(struct run *run, const struct guarded_frame *frame)
 {
     bool limited = frame->modes_cut > 1.5F * run->usual_modes_cut;
@@ -219,7 +247,7 @@ static enum runaway judge_limits(struct runaway_guard *guard, const struct guard
 {
     struct run *run = &guard->state.run;
     bool worse = makes_worse(run, now, fmaxf(frame->modes_cut, frame->actuators_cut));
-    bool blind = is_blind(&guard->state, now);
+    bool blind = is_blind(&guard->state, now), unanswered = is_unanswered(run, frame, now);
     /* Amplified noise also swings, and clips an actuator now and then, but is not as large. */
     bool far_worse = run->error > 2 * fmaxf(now.open_loop, run->disturbance);
     enum runaway sign = RUNAWAY_NONE;
@@ -228,7 +256,7 @@ static enum runaway judge_limits(struct runaway_guard *guard, const struct guard
         sign = RUNAWAY_RINGING;
     else if (run->heavy_cut > 0 && worse)
         sign = RUNAWAY_WORSE;
-    else if (run->unusual_cut > 0 && blind)
+    else if ((run->unusual_cut > 0 && blind) || unanswered)
         sign = RUNAWAY_BLIND;
 
     /*

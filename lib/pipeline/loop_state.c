@@ -108,7 +108,7 @@ const char *open_reason_text(enum open_reason reason)
         return "runaway: the mirror is ringing between its limits; lower the gain";
     case OPEN_RUNAWAY_BLIND:
         return "runaway: the mirror is at its limits and the sensor does not respond to it; check "
-               "the mirror's alignment and its driver";
+               "the matrix's sign, the mirror's alignment and its driver";
     case OPEN_RUNAWAY_GROWTH:
         return "runaway: the error grows exponentially; check the matrix's sign and the gain";
     case OPEN_RUNAWAY_FROZEN:

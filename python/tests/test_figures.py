@@ -295,11 +295,17 @@ def test_a_second_mirrors_modes_are_never_left_out(maps):
     assert whole.residual_nm == pytest.approx(1e3 * np.sum(np.square(left), 1).mean() ** 0.5, 0.01)
 
 
-@pytest.mark.parametrize("opens", [True, False])
-def test_a_loop_that_ran_away_has_no_strehl_ratio(maps, opens):
+@pytest.mark.parametrize(
+    ("policy", "opens"),
+    [
+        ("", True),
+        ("runaway_guard = false; saturation_fraction = 0.1;", True),
+        ("runaway_guard = false; saturation_frames = 100000;", False),
+    ],
+)
+def test_a_loop_that_ran_away_has_no_strehl_ratio(maps, policy, opens):
     """The feedback has the wrong sign, and the sensor saturates at a small error."""
-    policy = "saturation_fraction = 0.1;" if opens else "saturation_frames = 100000;"
-    control = f"gain = 0.5; delay = 1; runaway_guard = false; {policy}"
+    control = f"gain = 0.5; delay = 1; {policy}"
     settings = modal_loop(
         control, mirror("dm", stroke=2), "reconstruct open_loop project", TELESCOPE
     )

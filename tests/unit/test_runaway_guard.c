@@ -80,6 +80,34 @@ static void each_kind_of_runaway_has_its_own_reason(void **state)
     sky_loop_free(loop);
 }
 
+/* The error cannot grow past the sensor's full scale, which may be below the open loop's or not. */
+static void a_wrong_sign_is_found_whatever_the_sensor_saturates_at(void **state)
+{
+    (void)state;
+    static const double full_scales[] = {0.05, 0.1, 0.2, 0.4, 0.5, 0.8};
+    static const struct {
+        size_t open_frames, good_frames, reversed;
+    } starts[] = {{0, 0, SKY_MODES}, {200, 0, SKY_MODES}, {50, 500, SKY_MODES},
+                  {0, 0, 16},        {50, 500, 8},        {50, 500, 1}};
+    for (size_t i = 0; i < COUNT_OF(full_scales) * COUNT_OF(starts); i++) {
+        struct sky_loop *loop = sky_loop_create(i, "gain = 0.4; saturation_fraction = 1;", "");
+        loop->full_scale = full_scales[i / COUNT_OF(starts)];
+        sky_loop_close(loop, starts[i % COUNT_OF(starts)].open_frames);
+        sky_loop_run(loop, starts[i % COUNT_OF(starts)].good_frames);
+        assert_true(pipeline_is_closed(loop->pipeline));
+        for (size_t mode = 0; mode < starts[i % COUNT_OF(starts)].reversed; mode++)
+            loop->response[mode] = -1;
+        size_t clipping = 0;
+        for (size_t frame = 0; frame < 1200 && pipeline_is_closed(loop->pipeline); frame++) {
+            sky_loop_run(loop, 1);
+            clipping += loop->clipped > 0;
+        }
+        assert_true(open_reason_blames_command(pipeline_open_reason(loop->pipeline)));
+        assert_in_range(clipping, 100, 200);
+        sky_loop_free(loop);
+    }
+}
+
 static void a_frozen_camera_opens_the_loop_before_the_mirror_clips(void **state)
 {
     (void)state;
@@ -259,6 +287,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(a_wrong_sign_is_suspected_then_named_with_its_mode),
         scratch_test(each_kind_of_runaway_has_its_own_reason),
+        scratch_test(a_wrong_sign_is_found_whatever_the_sensor_saturates_at),
         scratch_test(a_frozen_camera_opens_the_loop_before_the_mirror_clips),
         scratch_test(on_fault_decides_whether_the_mirror_comes_back),
         scratch_test(a_wild_frame_is_held_and_leaves_no_trace),

@@ -92,14 +92,14 @@ static void run_spell(struct sky_loop *loop, struct random *random, struct tally
                                                         (double)(stretches * STRETCH_FRAMES));
 }
 
-static void a_healthy_night_is_left_alone(void **state)
+static void run_healthy_night(uint64_t frames, double full_scale)
 {
-    (void)state;
     struct random random = {from_environment("AORTC_RANDOM_SEED", 1)};
     struct sky_loop *loop = sky_loop_create(random_bits(&random), "gain = 0.4;", "");
     struct tally tally = {0};
+    loop->full_scale = full_scale;
     sky_loop_close(loop, 100);
-    while (tally.frames < healthy_frames()) {
+    while (tally.frames < frames) {
         change_suddenly(loop, &random);
         run_spell(loop, &random, &tally);
     }
@@ -111,6 +111,19 @@ static void a_healthy_night_is_left_alone(void **state)
     assert_true(tally.held < tally.frames / 20000);
     assert_true(tally.most_clipped > 0.05 && tally.locked > 0);
     sky_loop_free(loop);
+}
+
+static void a_healthy_night_is_left_alone(void **state)
+{
+    (void)state;
+    run_healthy_night(healthy_frames(), 0);
+}
+
+/* Such a sensor's error hardly grows with the clipping, just as in a runaway. */
+static void so_is_a_night_with_a_sensor_that_saturates(void **state)
+{
+    (void)state;
+    run_healthy_night(max_size(100000, healthy_frames() / 5), 0.1);
 }
 
 /* Faults. */
@@ -200,6 +213,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(a_healthy_night_is_left_alone),
+        scratch_test(so_is_a_night_with_a_sensor_that_saturates),
         scratch_test(each_fault_opens_the_loop_soon_and_frees_the_mirror),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
