@@ -7,10 +7,10 @@
 
 static struct observed_loop loop;
 
-static void close_on_a_disturbance(const char *groups)
+static void close_on_a_disturbance(const char *reconstruct, const char *groups)
 {
     observed_loop_create(&loop, 1);
-    observed_loop_start(&loop, observed_settings(NULL, NULL, groups));
+    observed_loop_start(&loop, observed_settings(reconstruct, NULL, groups));
     observed_loop_disturb(&loop, 0.1F);
     observed_loop_play(&loop, FRAME_GOOD, 20);
     observed_loop_permit(&loop, MAY_DRIVE);
@@ -26,7 +26,7 @@ static struct status play_until_open(enum frame_kind kind)
 static void a_wild_frame_gives_every_output_and_moves_nothing(void **state)
 {
     (void)state;
-    close_on_a_disturbance(NULL);
+    close_on_a_disturbance(NULL, NULL);
     struct port open_loop = port_open("open_loop");
     observed_loop_play(&loop, FRAME_GOOD, 50);
     await(port_count(&open_loop) == 50);
@@ -44,7 +44,7 @@ static void a_wild_frame_gives_every_output_and_moves_nothing(void **state)
 static void a_script_can_wait_for_the_lock(void **state)
 {
     (void)state;
-    close_on_a_disturbance(NULL);
+    close_on_a_disturbance(NULL, NULL);
     assert_contains(expect_status(run_aortc("wait", "ao", "--timeout", "0.02"), 1).err,
                     "has not locked within 0.02 s");
     struct process waiting = start_aortc("wait", "ao");
@@ -62,7 +62,7 @@ static void a_script_can_wait_for_the_lock(void **state)
 static void a_run_of_rejected_frames_says_why(void **state)
 {
     (void)state;
-    close_on_a_disturbance(NULL);
+    close_on_a_disturbance(NULL, NULL);
     observed_loop_play(&loop, FRAME_GOOD, 20);
     for (uint64_t sent = 1; sent <= 10; sent++) {
         observed_loop_play(&loop, FRAME_NAN, 1);
@@ -76,10 +76,10 @@ static void a_run_of_rejected_frames_says_why(void **state)
     daemon_stop(loop.daemon);
 }
 
-static void a_night_with_trips_and_held_frames_replays_exactly(void **state)
+static void replay_a_night_of_trips(const char *device)
 {
-    (void)state;
-    close_on_a_disturbance("record = {enabled = true; directory = \"night\"; frames_per_file = 37;"
+    close_on_a_disturbance(textf("devices = [\"%s\"];", device),
+                           "record = {enabled = true; directory = \"night\"; frames_per_file = 37;"
                            "stages = [\"input\", \"reconstruct\", \"control\", \"open_loop\", "
                            "\"gain\", \"project\"];};");
     daemon_set(loop.daemon, "control.auto_gain", "true");
@@ -104,6 +104,19 @@ static void a_night_with_trips_and_held_frames_replays_exactly(void **state)
     daemon_stop(loop.daemon);
     assert_true(expect_exact_replay(dirname(
                     textf("%s", find_file("night/*/frames-000000.fits")))) >= status.frames);
+}
+
+static void a_night_with_trips_and_held_frames_replays_exactly(void **state)
+{
+    (void)state;
+    replay_a_night_of_trips("cpu");
+}
+
+static void such_a_night_on_a_card_replays_exactly(void **state)
+{
+    (void)state;
+    need_card();
+    replay_a_night_of_trips("cuda:0");
 }
 
 static void a_latest_sensor_that_stops_holds_the_command_until_it_returns(void **state)
@@ -146,6 +159,7 @@ int main(void)
         scratch_test(a_script_can_wait_for_the_lock),
         scratch_test(a_run_of_rejected_frames_says_why),
         scratch_test(a_night_with_trips_and_held_frames_replays_exactly),
+        scratch_test(such_a_night_on_a_card_replays_exactly),
         scratch_test(a_latest_sensor_that_stops_holds_the_command_until_it_returns),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
