@@ -229,8 +229,9 @@ static bool is_unanswered(struct run *run, const struct guarded_frame *frame,
         *onset = (struct onset){.error = now.error};
     else if (now.error < onset->error / 2 || now.error > 9 * onset->error)
         onset->error = 0;
+    /* The error must be so steady that mere noise at the onset cannot have been a ninth of it. */
     return much_cut && onset->error > 0 && onset->slow_frames < RUSH_FRAMES &&
-           now.mean_error > 0.75F * run->error;
+           now.mean_error > 0.9F * run->error;
 }
 
 static void note_cuts(struct run *run, const struct guarded_frame *frame)
