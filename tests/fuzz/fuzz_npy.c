@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "lib/io/array.h"
 #include "lib/io/npy.h"
 #include "tests/fuzz/fuzz.h"
 
