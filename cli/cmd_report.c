@@ -48,8 +48,9 @@ const struct command cmd_report = {
     .summary = "Draw a night's report from a recording",
     .operands = "RECORDING OUT.png",
     .details = "Shows the residual, r0, the Strehl ratio, opens, changes of matrix and clipping\n"
-               "against time, and then spectra and mirrors for the longest closed stretch. The\n"
-               "recording is read a piece at a time. OUT may also end in .pdf or .svg.\n"
+               "against time, reading the recording a piece at a time. Then come spectra and\n"
+               "mirrors for the piece with the most closed frames. OUT may also end in .pdf or\n"
+               ".svg.\n"
                "\n"
                "This needs the Python package aortc, in python3 or in the Python that\n"
                "AORTC_PYTHON names.",

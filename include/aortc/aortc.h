@@ -144,8 +144,9 @@ AORTC_API int aortc_loop_status(const char *directory, const char *name, char **
  * not take is NULL. `reply` may be NULL; otherwise release `*reply` with aortc_free().
  *
  * "get" takes the value "--json". "save" is `aortc get NAME --save KEY`, and takes the value
- * "--keep-streams". "close" takes the key "blend". "array" is the control socket's request of that
- * name. The reply to a change begins with a line "warning: ..." for each of the daemon's warnings.
+ * "--keep-streams". "close" takes the key "blend". "array" and "resolved" are the control socket's
+ * requests of those names. The reply to a change begins with a line "warning: ..." for each of the
+ * daemon's warnings.
  */
 AORTC_API int aortc_loop_command(const char *directory, const char *name, const char *command,
                                  const char *key, const char *value, double seconds, char **reply);
