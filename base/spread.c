@@ -16,6 +16,16 @@ void spread_sort(double *values, size_t count)
     qsort(values, count, sizeof *values, ascending);
 }
 
+static int descending(const void *a, const void *b)
+{
+    return ascending(b, a);
+}
+
+void spread_sort_descending(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, descending);
+}
+
 static double per_mille(const double *sorted, size_t count, size_t rank)
 {
     return count ? sorted[divide_up(count * rank, 1000) - 1] : NAN;

@@ -1,4 +1,4 @@
-/* Percentiles of a set of timings. */
+/* Sorted values, and their percentiles. */
 #ifndef BASE_SPREAD_H
 #define BASE_SPREAD_H
 
@@ -13,6 +13,7 @@ struct spread {
 };
 
 void spread_sort(double *values, size_t count);
+void spread_sort_descending(double *values, size_t count);
 
 /* Sorts `values`. Each percentile is the least value that so many do not exceed; NaN for none. */
 struct spread spread_of(double *values, size_t count);

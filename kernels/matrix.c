@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/spread.h"
 
 size_t segment_columns(size_t columns)
 {
@@ -123,12 +124,6 @@ void matrix_quantise(const float *values, size_t count, float scale, int16_t *ou
             out[at + i] = (int16_t)(int32_t)nearest_integer(values[at + i] * inverse);
 }
 
-static int descending(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a < b) - (a > b);
-}
-
 /*
  * The size to expect of each input: 1, or less for the few columns that are stronger than all the
  * rest, since those would swamp the product otherwise. `norms` has room for the columns twice.
@@ -150,7 +145,7 @@ static void expect_inputs(const struct matrix_view *view, double *norms, float *
     for (size_t i = 0; i < view->columns; i++)
         if (norms[i] > 0)
             sorted[used++] = norms[i];
-    qsort(sorted, used, sizeof *sorted, descending);
+    spread_sort_descending(sorted, used);
     double usual = sorted[min_size(max_size(used / 50, 4), used / 4)];
     for (size_t i = 0; i < view->columns; i++)
         inputs[i] = norms[i] > usual ? (float)sqrt(usual / norms[i]) : 1;

@@ -40,13 +40,7 @@ const struct option mirror_options[] = {
      .help = "Makes the mirror slow: it moves once in so many frames"},
     {KEY(offload.gain), OPTION_REAL, LIVE, .fallback = NAN, RANGE(-FLT_MAX, FLT_MAX),
      .unset = "none", .help = "It then moves by this times the map of the mean command"},
-    {"precision", AT(multiply.precision), OPTION_CHOICE, .words = precision_words,
-     .help = "How the matrix is stored. Sums are float32 either way"},
-    {"devices", AT(multiply.devices), OPTION_DEVICES, .unset = "by matrix size",
-     .help = "One thread and one band of rows for each entry. A card may be named twice. A "
-             "worker's device is ADDRESS:PORT/cpu or ADDRESS:PORT/cuda:N"},
-    {"engine", AT(multiply.engine), OPTION_CHOICE, .words = engine_words,
-     .help = "On a GPU: resident is fastest; cublas leaves the card free between frames"},
+    MULTIPLY_OPTIONS,
     {KEY(output), OPTION_OUTPUT, .unset = "none", .help = "The mirror's stream"},
     {0},
 };

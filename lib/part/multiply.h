@@ -19,6 +19,18 @@ struct multiply_settings {
 /* The words for those options, in the order of their enumerations. */
 extern const char *const layout_words[], *const precision_words[], *const engine_words[];
 
+/* Rows for the options of a part whose SETTINGS have a `multiply`. */
+/* clang-format off */
+#define MULTIPLY_OPTIONS                                                                     \
+    {"precision", AT(multiply.precision), OPTION_CHOICE, .words = precision_words,           \
+     .help = "How the matrix is stored. Sums are float32 either way"},                       \
+    {"devices", AT(multiply.devices), OPTION_DEVICES, .unset = "by matrix size",             \
+     .help = "One thread and one band of rows for each entry. A card may be named twice. A " \
+             "worker's device is ADDRESS:PORT/cpu or ADDRESS:PORT/cuda:N"},                  \
+    {"engine", AT(multiply.engine), OPTION_CHOICE, .words = engine_words,                    \
+     .help = "On a GPU: resident is fastest; cublas leaves the card free between frames"}
+/* clang-format on */
+
 struct multiply {
     const struct multiply_settings *settings;
     const struct elementwise *kernels;

@@ -51,7 +51,8 @@ static bool feeds_matrix(const struct building *building, size_t place)
     return next < generation->stage_count && building->groups[next]->kind->multiplies;
 }
 
-static struct part_setup begin_setup(const struct generation *generation, const struct group *group)
+struct part_setup generation_setup_of(const struct generation *generation,
+                                      const struct group *group)
 {
     struct part_setup setup = {.name = group->path, .settings = group->values};
     setup.arrays = arrays_of_group(generation->arrays, group, &setup.array_count);
@@ -89,7 +90,7 @@ static struct part_setup make_setup(const struct building *building, size_t plac
 {
     const struct generation *generation = building->generation;
     const struct group *group = building->groups[place];
-    struct part_setup setup = begin_setup(generation, group);
+    struct part_setup setup = generation_setup_of(generation, group);
     setup.input = find_input(building, place);
     setup.feeds_matrix = feeds_matrix(building, place);
     setup.sole_input = generation->sensor_count == 1;
@@ -161,7 +162,7 @@ static int create_sensor(const struct building *building, size_t index, struct s
 static size_t spare_columns(const struct building *building, size_t taken)
 {
     const struct group *group = building->groups[building->generation->first_shared_stage];
-    struct part_setup setup = begin_setup(building->generation, group);
+    struct part_setup setup = generation_setup_of(building->generation, group);
     struct shape input;
     part_type_of(group->kind)->guess_input(&setup, 0, &input);
     return shape_count(input) - min_size(taken, shape_count(input));

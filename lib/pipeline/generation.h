@@ -115,6 +115,9 @@ int generation_vet(struct generation *generation, const struct generation *previ
                    struct error *err);
 /* Takes NULL. */
 void generation_free(struct generation *generation);
+/* A setup with only the group's name, settings and arrays filled in. */
+struct part_setup generation_setup_of(const struct generation *generation,
+                                      const struct group *group);
 
 /* The rest is real-time safe. These two give NULL if there is none of that name. */
 const struct vector *generation_vector(const struct generation *generation, const char *name);

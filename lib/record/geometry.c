@@ -16,22 +16,6 @@
  * only way for most functions here to fail, is passed up as NULL.
  */
 
-static json_t *append(json_t *list, json_t *item)
-{
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *put(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 /* As [first, end, step] ranges, each of which rises. */
 static json_t *ranges_json(const size_t *indices, size_t count)
 {
@@ -41,8 +25,9 @@ static json_t *ranges_json(const size_t *indices, size_t count)
             end < count && indices[end] > indices[first] ? indices[end] - indices[first] : 1;
         while (end < count && indices[end] - indices[end - 1] == step)
             end++;
-        ranges = append(ranges, json_pack("[I, I, I]", (json_int_t)indices[first],
-                                          (json_int_t)indices[end - 1] + 1, (json_int_t)step));
+        ranges =
+            json_with_item(ranges, json_pack("[I, I, I]", (json_int_t)indices[first],
+                                             (json_int_t)indices[end - 1] + 1, (json_int_t)step));
     }
     return ranges;
 }
@@ -66,8 +51,8 @@ static json_t *runs_json(const float *values, size_t count)
         float value = values[first];
         while (end < count && values[end] == value)
             end++;
-        distinct = append(distinct, number_json(value));
-        repeats = append(repeats, json_integer((json_int_t)(end - first)));
+        distinct = json_with_item(distinct, number_json(value));
+        repeats = json_with_item(repeats, json_integer((json_int_t)(end - first)));
     }
     return json_pack("{s:o, s:o}", "values", distinct, "repeats", repeats);
 }
@@ -95,17 +80,10 @@ static json_t *unit_json(const struct settings *settings, const struct group *gr
                      keys, "columns", column_json(settings, group, ""));
 }
 
-static struct part_setup setup_of(const struct generation *generation, const struct group *group)
-{
-    struct part_setup setup = {.name = group->path, .settings = group->values};
-    setup.arrays = arrays_of_group(generation->arrays, group, &setup.array_count);
-    return setup;
-}
-
 static json_t *matrix_json(const struct generation *generation, const struct part *part,
                            const char *option)
 {
-    struct part_setup setup = setup_of(generation, part->group);
+    struct part_setup setup = generation_setup_of(generation, part->group);
     const struct weights *weights = part->jobs[0].multiply->weights;
     return json_pack("{s:s, s:s, s:I}", "key", part_array(&setup, option)->key, "layout",
                      layout_name(weights->reading.layout), "outputs",
@@ -176,7 +154,7 @@ static int measure(const struct generation *generation, size_t index, struct mea
                    struct error *err)
 {
     const struct sensor *sensor = &generation->sensors[index];
-    struct part_setup setup = setup_of(generation, sensor->last->group);
+    struct part_setup setup = generation_setup_of(generation, sensor->last->group);
     *found = (struct measurements){0};
     int result = strcmp(sensor->last->group->kind->name, "centroid") == 0
                      ? measure_slopes(&setup, sensor->frame, found, err)
@@ -200,7 +178,7 @@ static json_t *places_json(const struct measurements *found, size_t first, const
             size_t in_x = first + dimension * found->dimension_step + turn * found->step;
             places[i] = map ? map[in_x] : in_x;
         }
-        dimensions = append(dimensions, ranges_json(places, found->count));
+        dimensions = json_with_item(dimensions, ranges_json(places, found->count));
     }
     free(places);
     return dimensions;
@@ -215,19 +193,21 @@ static json_t *sensor_json(const struct generation *generation, size_t index, st
     const struct group *group = sensor->last->group;
     json_t *keys = json_stringn(group->path, strlen(group->path) - strlen(group->kind->name));
     json_t *entry = unit_json(generation->settings, group, keys);
-    entry = put(entry, "stage", json_string(group->kind->name));
-    entry = put(entry, "grid", shape_json(found.grid));
-    entry = put(entry, "in_use", ranges_json(found.in_use, found.count));
-    entry = put(entry, "places", places_json(&found, 0, sensor->last->form.kept));
-    struct part_setup first = setup_of(generation, generation->parts[sensor->first_stage]->group);
+    entry = json_with_member(entry, "stage", json_string(group->kind->name));
+    entry = json_with_member(entry, "grid", shape_json(found.grid));
+    entry = json_with_member(entry, "in_use", ranges_json(found.in_use, found.count));
+    entry = json_with_member(entry, "places", places_json(&found, 0, sensor->last->form.kept));
+    struct part_setup first =
+        generation_setup_of(generation, generation->parts[sensor->first_stage]->group);
     const struct held_array *mask = part_array(&first, "mask")->held;
     if (mask && mask_is_index_map(&mask->array))
-        entry = put(entry, "mask_is_map", json_true());
+        entry = json_with_member(entry, "mask_is_map", json_true());
     const struct part *reconstruct = generation_part(generation, "reconstruct");
     if (reconstruct)
-        entry = put(entry, "matrix_columns",
-                    places_json(&found, sensor->first_column,
-                                reconstruct->jobs[0].multiply->weights->view.column_map));
+        entry =
+            json_with_member(entry, "matrix_columns",
+                             places_json(&found, sensor->first_column,
+                                         reconstruct->jobs[0].multiply->weights->view.column_map));
     measurements_free(&found);
     return entry;
 }
@@ -241,7 +221,8 @@ static json_t *control_matrix_json(const struct generation *generation)
     const struct weights *weights = part->jobs[0].multiply->weights;
     json_t *matrix = matrix_json(generation, part, "matrix");
     return settings->normalize_modes
-               ? put(matrix, "scales", runs_json(weights->inverse_norms, weights->view.rows))
+               ? json_with_member(matrix, "scales",
+                                  runs_json(weights->inverse_norms, weights->view.rows))
                : matrix;
 }
 
@@ -253,10 +234,11 @@ static json_t *mirrors_json(const struct generation *generation)
         const struct project_settings *settings = part->group->values;
         json_t *entry =
             unit_json(generation->settings, part->group, json_sprintf("%s.", part->name));
-        entry = put(entry, "first_mode", json_integer(settings->first_mode));
-        entry = put(entry, "slow", json_boolean(mirror_is_slow(settings)));
-        entry = put(entry, "shape", shape_json(part->form.shape));
-        mirrors = append(mirrors, put(entry, "matrix", matrix_json(generation, part, "modes")));
+        entry = json_with_member(entry, "first_mode", json_integer(settings->first_mode));
+        entry = json_with_member(entry, "slow", json_boolean(mirror_is_slow(settings)));
+        entry = json_with_member(entry, "shape", shape_json(part->form.shape));
+        mirrors = json_with_item(
+            mirrors, json_with_member(entry, "matrix", matrix_json(generation, part, "modes")));
     }
     return mirrors;
 }
@@ -267,8 +249,9 @@ static json_t *sampled_json(const struct settings *settings)
     for (struct setting setting = {0}; settings_next(settings, &setting);)
         if (setting.option->sampled && option_array(setting.option, setting.field) &&
             group_in_force(setting.group))
-            columns = put(columns, setting.key,
-                          column_json(settings, setting.group, setting.option->sampled));
+            columns =
+                json_with_member(columns, setting.key,
+                                 column_json(settings, setting.group, setting.option->sampled));
     return columns;
 }
 
@@ -296,7 +279,7 @@ static size_t element_count(const struct generation *generation, const struct se
 static json_t *elements_json(const struct generation *generation, const struct setting *setting,
                              struct error *err)
 {
-    struct part_setup setup = setup_of(generation, setting->group);
+    struct part_setup setup = generation_setup_of(generation, setting->group);
     size_t count = element_count(generation, setting, err);
     float *values = count ? calloc(count, sizeof *values) : NULL;
     json_t *runs = values && part_expand(&setup, setting->option->name, count, values, err) == 0
@@ -313,7 +296,7 @@ static json_t *expanded_json(const struct generation *generation, struct error *
         const struct per_mode *value = setting.field;
         if (setting.option->type == OPTION_PER_MODE && group_in_force(setting.group) &&
             (value->list || value->range_count))
-            all = put(all, setting.key, elements_json(generation, &setting, err));
+            all = json_with_member(all, setting.key, elements_json(generation, &setting, err));
     }
     return all;
 }
@@ -323,7 +306,7 @@ json_t *geometry_of(const struct generation *generation, struct error *err)
     struct error why = {0};
     json_t *sensors = json_array();
     for (size_t i = 0; i < generation->sensor_count; i++)
-        sensors = append(sensors, sensor_json(generation, i, &why));
+        sensors = json_with_item(sensors, sensor_json(generation, i, &why));
     json_t *geometry =
         json_pack("{s:o, s:o, s:o, s:o, s:o}", "sensors", sensors, "matrix",
                   control_matrix_json(generation), "mirrors", mirrors_json(generation), "sampled",
@@ -339,7 +322,7 @@ static json_t *corners_json(const struct measurements *found)
 {
     json_t *corners = json_array();
     for (size_t i = 0; i < found->count; i++)
-        corners = append(corners, json_null());
+        corners = json_with_item(corners, json_null());
     for (size_t i = 0; corners && i < found->count; i++) {
         struct window window = found->windows.items[found->in_use[i]];
         json_t *corner = json_pack("[I, I]", (json_int_t)window.x, (json_int_t)window.y);

@@ -34,13 +34,7 @@ static const struct option options[] = {
      .help = "Added to the product. A stream is read on every frame"},
     {KEY(normalize_modes), OPTION_BOOL, LIVE,
      .help = "Divides each mode by its row's squared norm, as cacao's MODENORM does"},
-    {"precision", AT(multiply.precision), OPTION_CHOICE, .words = precision_words,
-     .help = "How the matrix is stored. Sums are float32 either way"},
-    {"devices", AT(multiply.devices), OPTION_DEVICES, .unset = "by matrix size",
-     .help = "One thread and one band of rows for each entry. A card may be named twice. A "
-             "worker's device is ADDRESS:PORT/cpu or ADDRESS:PORT/cuda:N"},
-    {"engine", AT(multiply.engine), OPTION_CHOICE, .words = engine_words,
-     .help = "On a GPU: resident is fastest; cublas leaves the card free between frames"},
+    MULTIPLY_OPTIONS,
     {KEY(output), OPTION_OUTPUT, .unset = "none", .help = "Receives the measured modes"},
     {0},
 };

@@ -3,32 +3,14 @@
 #include "lib/status/fields.h"
 #include "lib/status/report.h"
 
-/* Takes over both values. If either is NULL, releases the other and returns NULL. */
-static json_t *with_member(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
-/* As with_member, for an array. */
-static json_t *with_item(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
 static json_t *histogram_json(const uint64_t *bins)
 {
     json_t *list = json_array();
     for (size_t bin = 0; bin < LATENCY_BINS; bin++)
         if (bins[bin])
-            list = with_item(list,
-                             json_pack("{sf sf sI}", "from_us", latency_bin_edge(bin), "to_us",
-                                       latency_bin_edge(bin + 1), "frames", (json_int_t)bins[bin]));
+            list = json_with_item(list, json_pack("{sf sf sI}", "from_us", latency_bin_edge(bin),
+                                                  "to_us", latency_bin_edge(bin + 1), "frames",
+                                                  (json_int_t)bins[bin]));
     return list;
 }
 
@@ -61,7 +43,7 @@ static json_t *with_fields(json_t *object, const struct status *status, enum fie
 {
     EACH_FIELD (field)
         if (field->owner == owner && field_key(field) && field->type != FIELD_BINS)
-            object = with_member(object, field_key(field), value_json(field, status, entry));
+            object = json_with_member(object, field_key(field), value_json(field, status, entry));
     return object;
 }
 
@@ -71,19 +53,19 @@ static json_t *owner_json(const struct status *status, enum field_owner owner)
         return with_fields(json_object(), status, owner, 0);
     json_t *list = json_array();
     for (size_t entry = 0; entry < status_entry_count(status, owner); entry++)
-        list = with_item(list, with_fields(json_object(), status, owner, entry));
+        list = json_with_item(list, with_fields(json_object(), status, owner, entry));
     return list;
 }
 
 json_t *status_json(const char *name, const struct status *status)
 {
-    json_t *report = with_member(json_object(), "name", json_text(name));
+    json_t *report = json_with_member(json_object(), "name", json_text(name));
     report = with_fields(report, status, OWNER_LOOP, 0);
     for (enum field_owner owner = 0; owner < OWNERS; owner++)
         if (status_owners[owner].key)
-            report = with_member(report, status_owners[owner].key, owner_json(status, owner));
+            report = json_with_member(report, status_owners[owner].key, owner_json(status, owner));
     EACH_FIELD (field)
         if (field->type == FIELD_BINS)
-            report = with_member(report, field_key(field), value_json(field, status, 0));
+            report = json_with_member(report, field_key(field), value_json(field, status, 0));
     return report;
 }

@@ -252,10 +252,7 @@ void rig_stop(struct sensor_rig *rig)
 
 size_t times_logged(struct daemon daemon, const char *text)
 {
-    size_t count = 0;
-    for (const char *at = daemon_log(daemon); (at = strstr(at, text)); at++)
-        count++;
-    return count;
+    return occurrences(daemon_log(daemon), text);
 }
 
 /* As milk does it: the file stays, and loses its pages. Neither daemon runs meanwhile. */

@@ -148,3 +148,17 @@ const char *data_path(const char *name)
         skip_because("no sample data; set AORTC_TEST_DATA");
     return path;
 }
+
+size_t occurrences(const char *text, const char *part)
+{
+    size_t count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
+uint64_t from_environment(const char *name, uint64_t otherwise)
+{
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}

@@ -62,6 +62,9 @@ void *must_alloc(size_t count, size_t element_size);
 
 /* Formats into memory that lasts until the program ends. */
 char *textf(const char *format, ...) PRINTF_LIKE(1);
+size_t occurrences(const char *text, const char *part);
+/* The number in an environment variable, if that is set. */
+uint64_t from_environment(const char *name, uint64_t otherwise);
 
 /*
  * Set-up and tear-down: a private folder on tmpfs, which is the working directory and

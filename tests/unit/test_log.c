@@ -22,14 +22,6 @@ static void restore(void)
     close(saved_stderr);
 }
 
-static size_t occurrences(const char *text, const char *part)
-{
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 static void repeats_are_held_back_and_counted(void **state)
 {
     (void)state;

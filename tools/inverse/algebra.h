@@ -76,6 +76,12 @@ struct algebra {
 
 #define NOT_POSITIVE_DEFINITE "a covariance is singular in this precision; assume more noise"
 
+static inline struct block diagonal_of(struct block square)
+{
+    struct block diagonal = {square.data, 1, square.columns, square.stride + 1};
+    return diagonal;
+}
+
 static inline size_t real_size(bool single)
 {
     return single ? sizeof(float) : sizeof(double);

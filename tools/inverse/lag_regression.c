@@ -136,11 +136,6 @@ static struct block on_host(const double *values, size_t rows, size_t columns)
     return (struct block){(double *)values, rows, columns, rows};
 }
 
-static struct block diagonal_of(struct block square)
-{
-    return (struct block){square.data, 1, square.columns, square.stride + 1};
-}
-
 static int copy(struct lag_regression *self, struct block to, struct block from, struct error *err)
 {
     return self->linalg.algebra->copy(self->linalg.context, to, from, err);

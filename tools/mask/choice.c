@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/spread.h"
 
 /*
  * The highest levels may be hot pixels. One level in OUTLIER_RARITY is treated so, up to
@@ -35,12 +36,6 @@ static const double DEAD_SHARE = 1.0 / 3;
 static const double ARM_OFFSET = 0.3, SHADED_SHARE = 0.75;
 enum { ARM_LEAST = 3, ARM_DIRECTIONS = 360 };
 
-static int descending(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a < b) - (a > b);
-}
-
 /*
  * The level above which half of the sum lies, or 0 if there is only noise. Unlike a median it does
  * not depend on how much of the frame is dark, and unlike the largest it is steady. The levels
@@ -48,7 +43,7 @@ static int descending(const void *left, const void *right)
  */
 static double typical_of(double *levels, size_t count)
 {
-    qsort(levels, count, sizeof *levels, descending);
+    spread_sort_descending(levels, count);
     size_t outliers = min_size(count / OUTLIER_RARITY, OUTLIERS_MAX);
     double total = 0, negative_squares = 0;
     for (size_t i = 0; i < count; i++) {

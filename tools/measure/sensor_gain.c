@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/spread.h"
 #include "lib/control/integrator.h"
 #include "lib/util/interrupt.h"
 #include "lib/util/log.h"
@@ -87,11 +88,6 @@ static int next_frame(struct run *run, const struct turn *turn, double *measured
     return fail_runtime(err, "interrupted");
 }
 
-static int compare_reals(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /*
  * Chooses each amplitude from the mode's change over one lag, which measures the residual near the
  * dither's band. The median is used, since it ignores wild frames.
@@ -117,7 +113,7 @@ static int choose_amplitudes(struct run *run, struct turn *turn, struct error *e
         taken++;
     }
     for (size_t i = 0; i < turn->count; i++) {
-        qsort(changes[i], WATCHED_CHANGES, sizeof(double), compare_reals);
+        spread_sort(changes[i], WATCHED_CHANGES);
         turn->amplitudes[i] = AMPLITUDE_IN_CHANGES * changes[i][WATCHED_CHANGES / 2];
     }
     return 0;

@@ -190,11 +190,6 @@ static void add_target(struct work *work, size_t target, double weight_before)
     free(beam.points);
 }
 
-static struct block diagonal_of(struct block square)
-{
-    return (struct block){square.data, 1, square.columns, square.stride + 1};
-}
-
 /* Each mirror's stroke is priced by what a command does to its surface, whatever its unit. */
 static void price_stroke(struct work *work)
 {

@@ -180,14 +180,6 @@ static void another_process_on_the_card_is_reported_while_it_lasts(void **state)
     test_loops_stop(&a, &b);
 }
 
-static size_t occurrences(const char *text, const char *part)
-{
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 static void status_with_no_name_lists_the_loops(void **state)
 {
     (void)state;

@@ -12,12 +12,6 @@
 #include "tests/support/sky_loop.h"
 #include "tests/support/testing.h"
 
-static uint64_t from_environment(const char *name, uint64_t otherwise)
-{
-    const char *text = getenv(name);
-    return text ? strtoull(text, NULL, 10) : otherwise;
-}
-
 static uint64_t healthy_frames(void)
 {
     return from_environment("AORTC_GUARD_FRAMES", 100000);

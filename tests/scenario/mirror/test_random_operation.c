@@ -799,12 +799,6 @@ static size_t run_round(uint64_t seed, size_t done, size_t frames)
     return done + count;
 }
 
-static uint64_t from_environment(const char *name, uint64_t otherwise)
-{
-    const char *text = getenv(name);
-    return text ? strtoull(text, NULL, 10) : otherwise;
-}
-
 static void random_operation_never_gives_a_bad_write(void **state)
 {
     (void)state;
