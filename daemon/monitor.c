@@ -1,7 +1,6 @@
 #include "daemon/monitor.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -10,7 +9,7 @@
 
 #include "base/clock.h"
 #include "daemon/card_watch.h"
-#include "daemon/rate_watch.h"
+#include "daemon/news.h"
 #include "daemon/stream_version.h"
 #include "lib/status/status.h"
 #include "lib/util/log.h"
@@ -18,8 +17,6 @@
 static const int64_t PERIOD_NS = 25 * NS_PER_MS, REPORT_WAIT_NS = 30 * NS_PER_MS;
 static const int64_t RATE_SPAN_NS = 500 * NS_PER_MS;
 
-/* Frames in slices that a silent camera must lose before its slices are blamed. */
-enum { MISFIT_FRAMES = 8 };
 /* A sensor's period is measured over at least so many of its frames. */
 enum { PERIOD_FRAMES = 8 };
 
@@ -47,38 +44,16 @@ struct monitor {
     size_t mirror_parts[MIRRORS_MAX];
     const struct device_pool *pool;
     struct sensor_line sensor_lines[SENSORS_MAX];
-    uint64_t lost_in_silence[SENSORS_MAX]; /* frames in slices */
+    struct news news;
     struct loop_report report;
     struct error obstacles[OBSTACLES];
     int64_t rate_since_ns;
     uint64_t rate_frames;
-    struct rate_watch rates[SENSORS_MAX];
     struct sensor_period {
         uint64_t sets, frames; /* the counts at which the next measurement began */
         double period;
     } periods[SENSORS_MAX];
 };
-
-static void note_error(struct monitor *monitor, const char *text)
-{
-    log_error("%s", text);
-    snprintf(monitor->status.last_error, sizeof monitor->status.last_error, "%s", text);
-}
-
-static void write_reason(char *text, size_t size, enum open_reason reason,
-                         const struct loop_report *report)
-{
-    const struct faults *faults = &report->readings.faults;
-    char why[128] = "";
-    if (reason == OPEN_REJECTED_FRAMES)
-        snprintf(why, sizeof why, ", the last because %s", verdict_text(faults->rejection));
-    else if (open_reason_blames_command(reason))
-        snprintf(why, sizeof why, " (the worst is mode %zu)", faults->worst_mode);
-    if (open_reason_is_fault(reason) && *faults->culprit)
-        snprintf(text, size, "%s%s (%s)", open_reason_text(reason), why, faults->culprit);
-    else
-        snprintf(text, size, "%s%s", open_reason_text(reason), why);
-}
 
 static void write_trouble(char *text, size_t size, struct trouble trouble)
 {
@@ -89,96 +64,6 @@ static void write_trouble(char *text, size_t size, struct trouble trouble)
         snprintf(text, size, "saturated: many of the modes or actuators are at their limit");
     else
         snprintf(text, size, "%s", open_reason_text(trouble.nearing));
-}
-
-static void log_rejection(const struct monitor *monitor, const struct loop_report *report)
-{
-    const char *sensor = "";
-    for (size_t i = monitor->status.sensor_count; i-- > 0;)
-        if (report->rejected_for[i] > monitor->report.rejected_for[i])
-            sensor = monitor->status.sensors[i].name;
-    log_warning("rejected a frame%s%s: %s (%" PRIu64 " so far)", *sensor ? " of sensor " : "",
-                sensor, verdict_text(report->last_rejection), report->rejected);
-}
-
-/* A camera whose every frame is lost would otherwise only look silent. */
-static void watch_slices(struct monitor *monitor, size_t sensor, const struct sensor_report *now)
-{
-    struct reader_losses before = monitor->report.sensors[sensor].losses, after = now->losses;
-    uint64_t lost = after.overrun + after.misnumbered, known = before.overrun + before.misnumbered;
-    uint64_t *run = &monitor->lost_in_silence[sensor];
-    bool told = *run >= MISFIT_FRAMES;
-    *run = now->flowing || lost < known ? 0 : *run + (lost - known);
-    if (told || *run < MISFIT_FRAMES)
-        return;
-    char text[STATUS_TEXT_SIZE];
-    snprintf(text, sizeof text,
-             "input stream %s has frames, but none can be taken in the slices of input.slices; "
-             "give the camera's slices, or leave the key out for whole frames",
-             monitor->status.sensors[sensor].stream);
-    note_error(monitor, text);
-}
-
-static void watch_pairing(struct monitor *monitor, size_t sensor, const struct sensor_report *now)
-{
-    if (!now->doubted || monitor->report.sensors[sensor].doubted)
-        return;
-    char text[STATUS_TEXT_SIZE];
-    snprintf(text, sizeof text,
-             "stream %s is paired differently by time and by cnt0, so no set forms; set input.sync "
-             "= \"count\", or input.window to go by time",
-             monitor->status.sensors[sensor].stream);
-    note_error(monitor, text);
-}
-
-static void watch_rate(struct monitor *monitor, size_t sensor, const struct sensor_report *now)
-{
-    struct rate_watch *watch = &monitor->rates[sensor];
-    if (rate_watch_update(watch, now->frames + now->missed, clock_now_ns()))
-        log_warning("input stream %s has gone from %.4g to %.4g frames a second%s",
-                    monitor->status.sensors[sensor].stream, watch->before, watch->settled,
-                    monitor->status.controlled
-                        ? "; control.delay, filters and predictors count frames, so check them"
-                        : "");
-}
-
-static void note_overwrite(struct monitor *monitor, const char *stream)
-{
-    char text[STATUS_TEXT_SIZE];
-    snprintf(text, sizeof text,
-             "another program wrote output stream %s, which the loop ignores and overwrites",
-             stream);
-    note_error(monitor, text);
-}
-
-static void log_news(struct monitor *monitor, const struct loop_report *report)
-{
-    const struct loop_report *before = &monitor->report;
-    if (report->rejected > before->rejected)
-        log_rejection(monitor, report);
-    if (report->held > before->held)
-        log_warning("held the command for a frame: %s (%" PRIu64 " so far)",
-                    verdict_text(report->last_hold), report->held);
-    for (size_t i = 0; i < monitor->status.sensor_count; i++) {
-        if (before->sensors[i].flowing && !report->sensors[i].flowing)
-            log_notice("waiting for frames on %s", monitor->status.sensors[i].stream);
-        watch_slices(monitor, i, &report->sensors[i]);
-        watch_pairing(monitor, i, &report->sensors[i]);
-        watch_rate(monitor, i, &report->sensors[i]);
-    }
-    if (report->overwrites > before->overwrites)
-        note_overwrite(monitor, report->overwritten);
-    if (report->readings.faults.count == before->readings.faults.count)
-        return;
-    char text[STATUS_TEXT_SIZE];
-    write_reason(stpcpy(text, "the loop opened: "), sizeof text / 2, report->readings.faults.last,
-                 report);
-    /* An obstacle has said more than this can. */
-    if (report->readings.faults.last == OPEN_INPUT_MISFIT ||
-        monitor->obstacles[OBSTACLE_OUTPUT].kind)
-        log_error("%s", text);
-    else
-        note_error(monitor, text);
 }
 
 static void fill_sensor(struct monitor *monitor, size_t index, const struct loop_report *report)
@@ -221,13 +106,14 @@ static void fill_counts(struct monitor *monitor, const struct loop_report *repor
     struct status *status = &monitor->status;
     status->closed = report->readings.open == OPEN_NOT;
     if (status->controlled)
-        write_reason(status->open_reason, sizeof status->open_reason, report->readings.open,
-                     report);
+        news_write_reason(status->open_reason, sizeof status->open_reason, report->readings.open,
+                          report);
     status->generation = report->generation;
     status->frames = report->frames;
     status->missed = report->missed;
     status->rejected = report->rejected;
     status->held = report->held;
+    status->fallen_back = report->fallen_back;
     status->locked = report->readings.locked;
     write_trouble(status->trouble, sizeof status->trouble, report->readings.trouble);
     status->saturated_frames = report->readings.limited_frames;
@@ -262,7 +148,7 @@ static void fill_device(struct monitor *monitor, size_t stage, bool *told, struc
         char text[STATUS_TEXT_SIZE];
         snprintf(text, sizeof text, "%s: lost device %s: %s", monitor->status.stages[stage].name,
                  band.device, band.failure);
-        note_error(monitor, text);
+        news_error(&monitor->status, text);
     }
     *told = band.failure;
     struct device_status *device = place_for_band(&monitor->status, band.failure);
@@ -320,7 +206,7 @@ static void fill_recording(struct monitor *monitor)
     monitor->status.recorded = report.recorded;
     monitor->status.dropped = report.dropped;
     if (report.failure.kind)
-        note_error(monitor, report.failure.text);
+        news_error(&monitor->status, report.failure.text);
 }
 
 static enum status_state present_state(const struct monitor *monitor)
@@ -372,13 +258,6 @@ static void fill_warning(struct monitor *monitor)
     memcpy(monitor->status.card_warning, text, strlen(text) + 1);
 }
 
-static void fill_fall_back(struct monitor *monitor, const struct loop_report *report)
-{
-    if (report->fallen_back && !monitor->status.fallen_back)
-        log_warning("the residual jumped, so the integrator has taken over from the predictor");
-    monitor->status.fallen_back = report->fallen_back;
-}
-
 static void fill_tuner(struct status *status, const struct tuner_findings *findings)
 {
     status->tuned = findings;
@@ -399,8 +278,8 @@ static void update(struct monitor *monitor, int64_t wait_ns)
 {
     struct loop_report report;
     if (monitor->loop && loop_report(monitor->loop, wait_ns, &report)) {
-        log_news(monitor, &report);
-        fill_fall_back(monitor, &report);
+        news_tell(&monitor->news, &monitor->report, &report, &monitor->status,
+                  monitor->obstacles[OBSTACLE_OUTPUT].kind);
         fill_counts(monitor, &report);
         fill_units(monitor, &report);
         monitor->report = report;
@@ -610,6 +489,6 @@ void monitor_obstacle(struct monitor *monitor, enum obstacle obstacle, const str
     pthread_mutex_lock(&monitor->mutex);
     *known = why ? *why : (struct error){0};
     if (why)
-        note_error(monitor, why->text);
+        news_error(&monitor->status, why->text);
     pthread_mutex_unlock(&monitor->mutex);
 }

@@ -10,7 +10,7 @@
 #include "daemon/loader.h"
 #include "daemon/sampled_streams.h"
 #include "daemon/service.h"
-#include "daemon/watched_streams.h"
+#include "daemon/stream_updates.h"
 #include "lib/util/log.h"
 
 struct reload {
@@ -33,11 +33,7 @@ struct reload {
     const struct steer_request *queued[STEER_WAITING_MAX];
     size_t queued_count;
 
-    struct watched_streams watched;
-    struct array_set pending;   /* watched arrays whose last update has not been tried */
-    struct array_set told;      /* those of them whose wait has been reported */
-    struct array_set refused;   /* watched arrays whose last update was not taken */
-    struct array_set when_open; /* those of them that wait for the loop to open */
+    struct stream_updates updates;
     bool streams_first, tuned;
     unsigned signals_taken; /* of service_reloads_requested */
     bool recovering;        /* the last change of plan was for a loss, and not for a return */
@@ -69,7 +65,7 @@ void reload_free(struct reload *reload)
     if (!reload)
         return;
     sampled_streams_close(reload->sampled);
-    watched_streams_close(&reload->watched);
+    stream_updates_close(&reload->updates);
     settings_free(reload->settings);
     settings_free(reload->file_settings);
     if (reload->done_descriptor >= 0)
@@ -200,9 +196,7 @@ static void accept_change(struct reload *reload)
     reload->settings = change->settings;
     change->settings = NULL;
     reload->number = change->number;
-    array_set_remove(&reload->pending, &change->reread);
-    array_set_remove(&reload->refused, &change->reread);
-    array_set_remove(&reload->refused, &change->retried);
+    stream_updates_accept(&reload->updates, change);
     replace_sampled(reload, change->sampled);
     inputs_try_again(reload->inputs);
     if (!change->routine)
@@ -218,10 +212,8 @@ static void accept_change(struct reload *reload)
 static void refuse_change(struct reload *reload, const struct error *why)
 {
     const struct change *change = &reload->change;
-    if (change->cause == CHANGE_STREAM) {
-        array_set_add(&reload->refused, &change->reread);
-        array_set_add(&reload->when_open, &change->needs_open_loop);
-    }
+    if (change->cause == CHANGE_STREAM)
+        stream_updates_refuse(&reload->updates, change);
     struct error report = *why;
     error_format_prefix(&report, "refused a change");
     /* A `set` that is refused is its sender's mistake, and leaves nothing wrong with the loop. */
@@ -308,22 +300,8 @@ static int copy_request(struct change *change, const struct steer_request *reque
     return 0;
 }
 
-static struct array_set held_back(const struct reload *reload)
-{
-    return watched_streams_held_back(pipeline_generation(reload->pipeline),
-                                     loop_is_closed(reload->loop));
-}
-
-static void poll_streams(struct reload *reload)
-{
-    struct array_set updated =
-        watched_streams_poll(&reload->watched, pipeline_generation(reload->pipeline));
-    array_set_add(&reload->pending, &updated);
-}
-
-/* `updated` is NULL unless watched streams are the cause. */
 static void describe_change(struct reload *reload, enum change_cause cause,
-                            const struct steer_request *asker, const struct array_set *updated)
+                            const struct steer_request *asker)
 {
     struct change *change = &reload->change;
     *change = (struct change){
@@ -340,22 +318,9 @@ static void describe_change(struct reload *reload, enum change_cause cause,
     memcpy(change->frames, inputs_frames(reload->inputs), sizeof change->frames);
     monitor_periods(reload->monitor, change->periods);
     if (cause == CHANGE_RELOAD) {
-        /* A reload succeeds only if the loop then has all that its streams hold. */
-        poll_streams(reload);
-        change->reread = reload->pending;
-        array_set_add(&change->reread, &reload->refused);
-    }
-    if (updated) {
-        /* A mask and a matrix that fit only each other come one after the other. */
-        struct array_set waiting = held_back(reload);
-        change->retried = reload->refused;
-        array_set_remove(&change->retried, &waiting);
-        change->reread = *updated;
-        /* cacao writes its gains again on every frame. */
-        change->if_different = !array_sets_overlap(updated, &reload->refused);
-    }
-    if (cause == CHANGE_RELOAD)
+        stream_updates_give_all(&reload->updates, change);
         service_reload_begins();
+    }
     reload->asker = asker;
 }
 
@@ -383,16 +348,15 @@ static void start_loader(struct reload *reload, const struct steer_request *requ
         conclude(reload, &err);
 }
 
-static void begin(struct reload *reload, enum change_cause cause, const struct steer_request *asker,
-                  const struct array_set *updated)
+static void begin(struct reload *reload, enum change_cause cause, const struct steer_request *asker)
 {
-    describe_change(reload, cause, asker, updated);
+    describe_change(reload, cause, asker);
     start_loader(reload, asker);
 }
 
 void reload_set(struct reload *reload, const char *key, const char *value)
 {
-    describe_change(reload, CHANGE_SET, NULL, NULL);
+    describe_change(reload, CHANGE_SET, NULL);
     start_loader(reload, &(struct steer_request){STEER_SET, key, .value = value});
 }
 
@@ -408,7 +372,7 @@ static void begin_queued(struct reload *reload)
     reload->queued_count--;
     for (size_t i = 0; i < reload->queued_count; i++)
         reload->queued[i] = reload->queued[i + 1];
-    begin(reload, request->verb == STEER_SET ? CHANGE_SET : CHANGE_RELOAD, request, NULL);
+    begin(reload, request->verb == STEER_SET ? CHANGE_SET : CHANGE_RELOAD, request);
 }
 
 static void follow_sampled(struct reload *reload, const struct generation *generation)
@@ -427,55 +391,17 @@ static void follow_sampled(struct reload *reload, const struct generation *gener
     replace_sampled(reload, fresh);
 }
 
-static void tell_of_wait(struct reload *reload, const struct generation *generation,
-                         const struct array_set *waiting)
-{
-    for (size_t i = 0; i < generation->arrays->count; i++) {
-        bool waits = waiting->has[i] && reload->pending.has[i];
-        if (waits && !reload->told.has[i]) {
-            const struct named_array *array = &generation->arrays->items[i];
-            struct error report;
-            error_format(
-                &report, ERROR_INPUT,
-                "%s: %s has changed, but waits for `aortc reload`%s; see reconstruct.follow",
-                array->key, array->held->location,
-                watched_streams_held_back(generation, false).has[i] ? "" : " or an open loop");
-            monitor_error(reload->monitor, report.text);
-        }
-        reload->told.has[i] = waits;
-    }
-}
-
-/* Half of a calibration is never taken in place of a half that was refused. */
-static void complete_calibration(const struct reload *reload, const struct generation *generation,
-                                 struct array_set *updated)
-{
-    struct array_set calibration = watched_streams_calibration(generation);
-    if (!array_sets_overlap(updated, &calibration))
-        return;
-    for (size_t i = 0; i < generation->arrays->count; i++)
-        updated->has[i] |= calibration.has[i] && reload->refused.has[i];
-}
-
 static void follow_streams(struct reload *reload)
 {
     const struct generation *generation = pipeline_generation(reload->pipeline);
     follow_sampled(reload, generation);
-    poll_streams(reload);
-    struct array_set updated = reload->pending, waiting = held_back(reload);
-    tell_of_wait(reload, generation, &waiting);
-    if (!loop_is_closed(reload->loop) && array_sets_overlap(&reload->when_open, &reload->refused)) {
-        array_set_add(&updated, &reload->when_open);
-        reload->when_open = (struct array_set){0};
-    }
-    /* A matrix that waits keeps the mirrors' modes waiting with it. */
-    if (array_sets_overlap(&waiting, &reload->pending))
-        waiting = watched_streams_calibration(generation);
-    complete_calibration(reload, generation, &updated);
-    array_set_remove(&updated, &waiting);
-    array_set_remove(&reload->pending, &updated);
-    if (!array_set_is_empty(&updated))
-        begin(reload, CHANGE_STREAM, NULL, &updated);
+    struct array_set due = stream_updates_due(&reload->updates, generation,
+                                              loop_is_closed(reload->loop), reload->monitor);
+    if (array_set_is_empty(&due))
+        return;
+    describe_change(reload, CHANGE_STREAM, NULL);
+    stream_updates_give(&reload->updates, due, &reload->change);
+    start_loader(reload, NULL);
 }
 
 static bool begin_plan_if_due(struct reload *reload)
@@ -488,7 +414,7 @@ static bool begin_plan_if_due(struct reload *reload)
     if (clock_now_ns() < reload->plan_retry_ns && (!lost || reload->recovering))
         return false;
     reload->recovering = lost;
-    begin(reload, CHANGE_PLAN, NULL, NULL);
+    begin(reload, CHANGE_PLAN, NULL);
     return true;
 }
 
@@ -504,7 +430,7 @@ void reload_start_next(struct reload *reload)
         begin_queued(reload);
     if (!reload_is_busy(reload) && reload->signals_taken != service_reloads_requested()) {
         reload->signals_taken = service_reloads_requested();
-        begin(reload, CHANGE_RELOAD, NULL, NULL);
+        begin(reload, CHANGE_RELOAD, NULL);
     }
     if (!reload_is_busy(reload) && !reload->streams_first)
         follow_streams(reload);

@@ -126,11 +126,11 @@ static size_t matrix_bytes(size_t rows, size_t columns, enum precision precision
 }
 
 static double estimate_us(const struct device *device, const struct device_engine *engine,
-                          size_t bytes, double share, size_t band_count)
+                          struct band_work work)
 {
     return (is_resident(engine) ? RESIDENT_ROUND_TRIP : CUBLAS_ROUND_TRIP) +
-           EACH_CARD * (double)(band_count - 1) +
-           (double)bytes / (share * device->bytes_per_second / 1e6);
+           EACH_CARD * (double)(work.band_count - 1) +
+           (double)work.bytes / (work.share * device->bytes_per_second / 1e6);
 }
 
 static int node(const struct device *device, int processor)

@@ -25,14 +25,16 @@ static int choose_engine(const struct device *device, const struct split_request
 }
 
 static double estimate_us(const struct device *device, const struct device_engine *engine,
-                          size_t bytes, double share, size_t band_count)
+                          struct band_work work)
 {
-    (void)device, (void)engine, (void)share;
-    double cached = fmin((double)bytes, 0.9 * (double)cpu_l2_bytes());
-    double time = cached / L2_SPEED + ((double)bytes - cached) / MEMORY_SPEED;
-    if (band_count > 1)
-        time += HAND_OFF + EACH_THREAD * (double)band_count;
-    return time * (1 + CORE_PRICE * (double)(band_count - 1));
+    (void)device, (void)engine;
+    const double bytes = (double)work.bytes, cache = (double)cpu_l2_bytes();
+    const double cached = fmin(bytes, 0.9 * cache), threads = (double)work.band_count;
+    const double time = cached / L2_SPEED + (bytes - cached) / MEMORY_SPEED;
+    if (work.band_count > 1)
+        return (time + HAND_OFF + EACH_THREAD * threads) * (1 + CORE_PRICE * (threads - 1));
+    /* One thread keeps up with waves from its own cache, so only the last takes time. */
+    return bytes <= cache / 2 ? time * work.last_wave : time;
 }
 
 static double measure_speed(size_t bytes, enum precision precision)

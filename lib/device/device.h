@@ -39,6 +39,14 @@ enum return_step {
     RETURN_ON_TRIAL, /* it is in a plan that is being made ready */
 };
 
+/* What one band has to do in a frame. */
+struct band_work {
+    size_t bytes;
+    double last_wave;  /* the share of those bytes whose inputs come last */
+    double share;      /* that it has of the device */
+    size_t band_count; /* that run side by side, with this one */
+};
+
 struct device;
 
 struct device_ops {
@@ -50,12 +58,9 @@ struct device_ops {
                     const struct split_request *user, char text[DEVICE_TEXT_SIZE]);
     /* The memory that one matrix of a band takes. */
     size_t (*matrix_bytes)(size_t rows, size_t columns, enum precision precision);
-    /*
-     * The µs that a band takes to multiply by `bytes`, with `share` of the device, as one of
-     * `band_count`. It is a model and not a trial, so the same settings always give the same plan.
-     */
+    /* A band's µs. It is a model and not a trial, so the same settings give the same plan. */
     double (*estimate_us)(const struct device *device, const struct device_engine *engine,
-                          size_t bytes, double share, size_t band_count);
+                          struct band_work work);
     /* Optional, where bytes_per_second is only a guess. Measures it on a matrix of about `bytes`.
      */
     double (*measure_speed)(size_t bytes, enum precision precision);

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/isa.h"
 
 #define EACH_PLAN(plan) for (struct split_plan * (plan) = plans; (plan) < plans + count; (plan)++)
 #define EACH_BAND(band, plan)                                                                    \
@@ -356,16 +355,13 @@ double split_plan_us(const struct split_plan *plan)
     for (const struct band_plan *band = plan->bands; band < plan->bands + plan->band_count;
          band++) {
         const struct device_ops *ops = band->owner->ops;
-        size_t bytes = ops->matrix_bytes(band->rows, plan->columns, plan->precision);
-        /* One thread keeps up with waves from its own cache, so only the last takes time. */
-        if (busy == 1 && band->device.kind == DEVICE_CPU && bytes <= cpu_l2_bytes() / 2)
-            bytes = (size_t)((double)bytes * last_wave_share(plan));
+        struct band_work work = {ops->matrix_bytes(band->rows, plan->columns, plan->precision),
+                                 last_wave_share(plan), band->share, busy};
         /* A small share between frames is by design, and must not count against the card. */
-        double share = between && band->how.sharing == SHARING_DIVIDED
-                           ? 1 / (double)split_plan_bands_on(plan, band->owner)
-                           : band->share;
+        if (between && band->how.sharing == SHARING_DIVIDED)
+            work.share = 1 / (double)split_plan_bands_on(plan, band->owner);
         if (band->rows > 0)
-            slowest = fmax(slowest, ops->estimate_us(band->owner, &band->how, bytes, share, busy));
+            slowest = fmax(slowest, ops->estimate_us(band->owner, &band->how, work));
     }
     return between ? slowest / BETWEEN_FRAMES_SLACK : slowest;
 }

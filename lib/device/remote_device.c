@@ -48,10 +48,11 @@ static void explain(const struct device *device, const struct device_engine *eng
 }
 
 static double estimate_us(const struct device *device, const struct device_engine *engine,
-                          size_t bytes, double share, size_t band_count)
+                          struct band_work work)
 {
     const struct device *there = remote_of(device)->there;
-    return ROUND_TRIP + there->ops->estimate_us(there, engine, bytes, share, band_count);
+    work.last_wave = 1; /* the worker's caches are not known here */
+    return ROUND_TRIP + there->ops->estimate_us(there, engine, work);
 }
 
 static int node(const struct device *device, int processor)
