@@ -17,9 +17,25 @@ struct resident {
     union resident_command command; /* the lead thread's copy */
     struct residence residence;
     void *memory;
+    size_t shared_bytes[2]; /* of the kernel for whole frames, and of that for slices */
     size_t columns[BAND_SLOTS];
     bool sliced[BAND_SLOTS];
 };
+
+/*
+ * Shared memory is taken from the L1 cache, through which streamed loads pass. An H200's block
+ * streams at most 65 GB/s if it leaves none of that, 120 with 32 kB and 145 with 64 kB. So a block
+ * whose `share` of the matrix is far more than it holds needs that room, the more so if its band
+ * has too few blocks to keep the memory busy. In slices, holding the last step counts for more.
+ */
+static size_t left_to_l1(size_t share, bool few_blocks, bool sliced)
+{
+    if (few_blocks && !sliced && share > (2 << 20))
+        return 96 << 10;
+    if (share > (few_blocks ? 1 << 20 : 8 << 20))
+        return 64 << 10;
+    return share > (640 << 10) ? 32 << 10 : 0;
+}
 
 /* How much of the matrix waits on the chip, from the card's own limits. */
 static int size_caches(struct resident *band, const struct band_spec *spec, struct error *err)
@@ -29,18 +45,11 @@ static int size_caches(struct resident *band, const struct band_spec *spec, stru
         return -1;
     struct resident_setup *setup = &band->setup;
     size_t most_shared = card.sharedMemPerBlockOptin - RESIDENT_STATIC_SHARED_BYTES;
-    /*
-     * Shared memory is taken from the L1 cache, through which streamed loads pass. A block that
-     * streams far more than it holds needs that room, or too few loads are in flight. A band on
-     * a part of the card needs most, since its blocks and not the memory limit its speed.
-     */
     size_t share = spec->rows * spec->columns * precision_bytes(spec->precision) / setup->blocks;
     bool few_blocks = setup->blocks < (unsigned)card.multiProcessorCount * 2 / 3;
-    size_t left_to_l1 = few_blocks && share > (2 << 20) ? 96 << 10
-                        : share > (8 << 20)             ? 64 << 10
-                        : share > (640 << 10)           ? 32 << 10
-                                                        : 0;
-    setup->shared_bytes = (unsigned)(most_shared - min_size(left_to_l1, most_shared / 9 * 4));
+    for (int sliced = 0; sliced < 2; sliced++)
+        band->shared_bytes[sliced] =
+            most_shared - min_size(left_to_l1(share, few_blocks, sliced), most_shared / 9 * 4);
     /* A large L2 cache is two halves that copy each other's lines, so more would not stay. */
     setup->prefetch_bytes = (unsigned)(0.4 * card.l2CacheSize * spec->cache_share / setup->blocks);
     return 0;
@@ -54,8 +63,9 @@ static void *carve(char *memory, size_t *used, size_t bytes)
 }
 
 /* Lays out the band's one allocation, and returns its size. `memory` may be NULL. */
-static size_t lay_out(struct resident_setup *setup, const struct band_spec *spec, char *memory)
+static size_t lay_out(struct resident *band, const struct band_spec *spec, char *memory)
 {
+    struct resident_setup *setup = &band->setup;
     size_t rows = (size_t)setup->groups * GROUP_ROWS, used = 0;
     size_t columns = padded_columns_bound(spec->max_columns);
     size_t width = segment_columns(spec->max_columns);
@@ -68,7 +78,7 @@ static size_t lay_out(struct resident_setup *setup, const struct band_spec *spec
     setup->trays = memory ? setup->partials + partials : NULL;
     for (size_t i = 0; memory && i < COUNT_OF(setup->boards); i++)
         setup->boards[i] = setup->partials + partials + trays + i * columns;
-    if (setup->x_capacity * sizeof(float) > setup->shared_bytes)
+    if (setup->x_capacity * sizeof(float) > band->shared_bytes[0])
         setup->x_spill =
             carve(memory, &used, (size_t)setup->blocks * setup->x_capacity * sizeof(float));
     for (int slot = 0; slot < BAND_SLOTS; slot++) {
@@ -83,13 +93,13 @@ static size_t lay_out(struct resident_setup *setup, const struct band_spec *spec
 static int take_memory(struct resident *band, const struct band_spec *spec, struct error *err)
 {
     struct resident_setup *setup = &band->setup;
-    if (cuda_check(holdings_card_memory(&band->memory, lay_out(setup, spec, NULL)),
+    if (cuda_check(holdings_card_memory(&band->memory, lay_out(band, spec, NULL)),
                    "allocating room for two matrices", err) < 0 ||
         cuda_check(holdings_pinned_memory((void **)&setup->mailbox, sizeof *setup->mailbox),
                    "pinning the mailbox", err) < 0)
         return -1;
     *setup->mailbox = (struct resident_mailbox){.ended = 1};
-    lay_out(setup, spec, band->memory);
+    lay_out(band, spec, band->memory);
     setup->y = band->exchange.y;
     if (cuda_check(cudaHostGetDevicePointer((void **)&setup->x, spec->x, 0), "mapping the input",
                    err) < 0)
@@ -205,6 +215,7 @@ static cudaError_t launch(struct resident *band)
     exchange_clear(&band->exchange);
     __atomic_store_n(&band->setup.mailbox->ended, 0, __ATOMIC_RELAXED);
     band->setup.last_frame = band->command.is.frame - 1U;
+    band->setup.shared_bytes = (unsigned)band->shared_bytes[band->command.is.sliced];
     cudaError_t result = cudaSetDevice(band->residence.card);
     return result == cudaSuccess
                ? resident_launch(&band->setup, band->command.is.sliced, band->residence.stream)
