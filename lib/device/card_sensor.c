@@ -161,11 +161,25 @@ static bool find_gaps(struct card_sensor *sensor, const struct sensor_view *view
     return sensor->excerpt_comes;
 }
 
+/*
+ * A loop's cameras end their frames together, so each is cut for its share of the teams. A team
+ * takes far longer for several small tasks than for one large one.
+ */
+static struct sensor_teams own_teams(const struct sensor_engine *engine,
+                                     const struct sensor_view *view)
+{
+    struct sensor_teams teams = engine->teams;
+    teams.counts[FOR_WINDOWS] =
+        divide_up(teams.counts[FOR_WINDOWS] * view->pixels, max_size(engine->pixels, view->pixels));
+    return teams;
+}
+
 static int load(struct card_sensor *sensor, const struct sensor_view *view, struct error *err)
 {
     const struct sensor_backend *backend = sensor->engine->backend;
     void *engine = sensor->engine->handle;
-    if (!task_list_make(&sensor->list, view, sensor->engine->teams) || !find_gaps(sensor, view))
+    if (!task_list_make(&sensor->list, view, own_teams(sensor->engine, view)) ||
+        !find_gaps(sensor, view))
         return fail_memory(err);
     size_t bytes = place_on_card(sensor, view, NULL),
            host_bytes = place_on_host(sensor, view, NULL);

@@ -10,6 +10,7 @@ struct sensor_engine {
     const struct sensor_backend *backend;
     void *handle;
     struct sensor_teams teams;
+    size_t pixels;                /* of all its sensors */
     size_t next_team[TEAM_ROLES]; /* gets the next order's first task */
     bool warm;                    /* it has answered before */
 };

@@ -51,6 +51,8 @@ struct sensor_cards *sensor_cards_open(const struct sensor_plan *plan, struct er
         seat->engine = first->engine;
         if (seat->card && first == seat)
             open_engine(seat);
+        if (seat->engine)
+            seat->engine->pixels += plan->sensors[i].request.pixels;
     }
     return cards;
 }
