@@ -116,6 +116,9 @@ int64_t player_send(const struct player *player, uint64_t count, int64_t *start_
         team_run(player->copiers, volley.camera_count, store_slice, &volley);
         time = clock_now_ns();
         publish(&volley, player->workload->camera_count > 1 ? &trigger : NULL);
+        /* It may have been held up while storing, too. */
+        if (time - due - period_ns / 2 > late)
+            late = time - due - period_ns / 2;
         if (late > (slices > 3 ? slice_delay_ns(period_ns, 0, slices) : period_ns / 4))
             *start_ns += late;
     }
