@@ -3,21 +3,226 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/device/pool_state.h"
+#include "base/memory.h"
+#include "lib/device/split_control.h"
+
+struct device_pool {
+    struct division *division;
+    size_t loop;
+    /* Counted at the start: later the control threads are kept off the loop's processors. */
+    struct loop_cores cores;
+    struct realtime realtime;
+    struct split_group *group; /* NULL until the pool is opened */
+    struct pinned_inputs pinned;
+    bool thread_is_stuck;    /* and may yet touch the devices */
+    bool return_needs_pause; /* the last try to take a worker back beside the frames showed that */
+    struct crew_threads *crew; /* in force, or NULL */
+    struct sensor_plan sensors;
+    struct sensor_cards *cards;                                       /* in force, or NULL */
+    const struct sensor_view *views[SENSOR_REQUESTS_MAX][BAND_SLOTS]; /* that are loaded */
+    /* For any thread: each sensor's card, and the last one that it has lost. */
+    _Atomic(struct device *) sensor_cards[SENSOR_REQUESTS_MAX], lost_cards[SENSOR_REQUESTS_MAX];
+    size_t count;
+    struct split_request requests[POOL_SPLITS_MAX]; /* their lists of devices are in `named` */
+    struct device *named[POOL_SPLITS_MAX][DEVICES_MAX];
+    char storages[STORAGES_SIZE];
+    struct split_plan plans[];
+};
 
 #define EACH_NAMED(each, s)                             \
     for (struct device *const *(each) = pool->named[s]; \
          (each) < pool->named[s] + pool->requests[s].device_count; (each)++)
+
+/* The first plan. */
+
+static int add_request(struct device_pool *pool, const struct split_request *request,
+                       struct error *err)
+{
+    size_t s = pool->count++;
+    struct split_request *own = &pool->requests[s];
+    *own = *request;
+    own->stage = strdup(request->stage);
+    if (!own->stage)
+        return fail_memory(err);
+    if (division_start_plan(pool->division, own, &pool->plans[s], err) < 0)
+        return -1;
+    own->devices = NULL;
+    own->remote.key_file = NULL;
+    for (size_t i = 0; i < own->device_count; i++)
+        pool->named[s][i] = pool->plans[s].bands[i].owner;
+    return 0;
+}
+
+static int add_sensor(struct device_pool *pool, const struct sensor_request *sensor,
+                      struct error *err)
+{
+    struct planned_sensor *own = &pool->sensors.sensors[pool->sensors.count++];
+    *own = (struct planned_sensor){*sensor, .named = sensor->device_count > 0};
+    for (size_t i = 0; i < sensor->device_count; i++) {
+        char name[DEVICE_NAME_SIZE];
+        device_name(sensor->devices[i], name);
+        if (sensor->devices[i].host[0])
+            return fail_input(err,
+                              "%s.devices: a sensor cannot run on %s; name a card of this host, "
+                              "or \"cpu\" once for each thread, or leave the key out",
+                              sensor->name, name);
+        if (sensor->devices[i].kind == DEVICE_CPU)
+            continue;
+        struct device *card = division_find(pool->division, sensor->devices[i], err);
+        if (!card)
+            return fail_prefix(err, "%s.devices", sensor->name);
+        own->named_cards[own->named_card_count++] = card;
+    }
+    own->request.name = NULL;
+    own->request.devices = NULL;
+    own->request.device_count -= own->named_card_count;
+    return 0;
+}
+
+static int place(struct device_pool *pool, struct split_plan *plans, struct error *err)
+{
+    pool->sensors.cores = pool->cores.cores;
+    return division_place(pool->division, pool->loop, plans, pool->count, &pool->sensors,
+                          pool->cores.cores, err);
+}
+
+/* The threads of the first `count` plans, the lead included. */
+static size_t count_threads(const struct split_plan *plans, size_t count)
+{
+    size_t threads = 1;
+    for (size_t s = 0; s < count; s++)
+        threads += split_plan_band_threads(&plans[s]);
+    return threads;
+}
+
+static struct crew_plan plan_crew(const struct device_pool *pool, const struct split_plan *plans)
+{
+    size_t taken = min_size(count_threads(plans, pool->count), pool->cores.cores);
+    struct sensor_request requests[SENSOR_REQUESTS_MAX];
+    sensor_plan_requests(&pool->sensors, requests);
+    return crew_plan_for(requests, pool->sensors.count, plans, pool->count,
+                         pool->cores.cores - taken);
+}
+
+static size_t count_all_threads(const struct device_pool *pool, const struct split_plan *plans)
+{
+    return count_threads(plans, pool->count) + plan_crew(pool, plans).own;
+}
+
+struct device_pool *device_pool_plan_within(struct division *division, size_t loop,
+                                            const struct loop_demand *demand, struct error *err)
+{
+    size_t count = demand->request_count;
+    struct device_pool *pool = calloc(1, sizeof *pool + count * sizeof *pool->plans);
+    if (!pool) {
+        fail_memory(err);
+        return NULL;
+    }
+    pool->division = division_share(division);
+    pool->loop = loop;
+    pool->cores = division_cores(division, loop);
+    int result = 0;
+    for (size_t s = 0; result == 0 && s < count; s++)
+        result = add_request(pool, &demand->requests[s], err);
+    for (size_t i = 0; result == 0 && i < demand->sensor_count; i++)
+        result = add_sensor(pool, &demand->sensors[i], err);
+    if (result < 0 || place(pool, pool->plans, err) < 0) {
+        device_pool_close(pool);
+        return NULL;
+    }
+    /* A later plan may use as many threads as the settings asked for. */
+    pool->cores.cores = max_size(pool->cores.cores, count_threads(pool->plans, count));
+    return pool;
+}
+
+struct device_pool *device_pool_plan_alone(const struct loop_demand *demand, struct error *err)
+{
+    struct division *division = division_create(demand, 1, err);
+    struct device_pool *pool = division ? device_pool_plan_within(division, 0, demand, err) : NULL;
+    division_release(division);
+    return pool;
+}
+
+struct device_pool *device_pool_plan(const struct split_request *requests, size_t count,
+                                     size_t cores, struct error *err)
+{
+    if (count > POOL_SPLITS_MAX) {
+        fail_input(err, "%zu multiplies are more than the %d that one process can hold", count,
+                   POOL_SPLITS_MAX);
+        return NULL;
+    }
+    struct loop_demand demand = {.cpu_count = cores, .request_count = count};
+    for (size_t s = 0; s < count; s++)
+        demand.requests[s] = requests[s];
+    return device_pool_plan_alone(&demand, err);
+}
+
+size_t device_pool_threads(const struct device_pool *pool)
+{
+    return count_all_threads(pool, pool->plans);
+}
+
+size_t device_pool_sensor_threads(const struct device_pool *pool, size_t sensor)
+{
+    struct crew_plan crew = plan_crew(pool, pool->plans);
+    const struct planned_sensor *planned = &pool->sensors.sensors[sensor];
+    return planned->card ? 1 : min_size(1 + crew.lent + crew.own, crew_size_for(&planned->request));
+}
+
+const struct planned_sensor *device_pool_sensor_plan(const struct device_pool *pool, size_t sensor)
+{
+    return &pool->sensors.sensors[sensor];
+}
+
+const struct split_plan *device_pool_plan_of(const struct device_pool *pool, size_t index)
+{
+    return &pool->plans[index];
+}
+
+void device_pool_storages(const struct device_pool *pool, char text[STORAGES_SIZE])
+{
+    memcpy(text, pool->storages, strlen(pool->storages) + 1);
+}
+
+void device_pool_fix_storages(struct device_pool *pool, const char *text)
+{
+    size_t count = 0;
+    for (size_t s = 0; s < pool->count; s++)
+        count += pool->requests[s].optional ? 0 : pool->plans[s].band_count;
+    if (strlen(text) != count)
+        return;
+    for (struct split_plan *plan = pool->plans; plan < pool->plans + pool->count; plan++)
+        for (size_t i = 0; i < plan->band_count && !plan->request->optional; i++, text++)
+            if (*text == STORAGE_ROWS || *text == STORAGE_COLUMNS)
+                plan->bands[i].storage = (enum storage)text[0];
+}
+
+static void note_storages(struct device_pool *pool)
+{
+    size_t length = 0;
+    bool chosen = false;
+    for (size_t s = 0; s < pool->count; s++) {
+        if (pool->requests[s].optional)
+            continue;
+        struct band_status bands[DEVICES_MAX];
+        for (size_t i = 0, count = split_status(device_pool_split(pool, s), bands); i < count;
+             i++) {
+            chosen |= bands[i].storage != STORAGE_FIXED;
+            pool->storages[length++] = (char)bands[i].storage;
+        }
+    }
+    pool->storages[chosen ? length : 0] = '\0';
+}
 
 /* From one plan to the next. */
 
 static struct thread_places threads_for(const struct device_pool *pool,
                                         const struct split_plan *plans, size_t index)
 {
-    size_t all = pool_count_all_threads(pool, plans);
+    size_t all = count_all_threads(pool, plans);
     return (struct thread_places){
         .realtime = pool->realtime,
-        .next = pool_count_threads(plans, index),
+        .next = count_threads(plans, index),
         .own_cores = all < pool->cores.processors || all <= pool->realtime.cpu_count,
     };
 }
@@ -157,7 +362,7 @@ static int prepare(struct device_pool *pool, struct attempt *attempt, struct err
     }
     struct thread_places places = threads_for(pool, attempt->plans, pool->count);
     places.warning = attempt->warning;
-    attempt->crew = crew_threads_open(pool_plan_crew(pool, attempt->plans), attempt->plans,
+    attempt->crew = crew_threads_open(plan_crew(pool, attempt->plans), attempt->plans,
                                       attempt->bands, pool->count, places, err);
     if (attempt->crew && prepare_cards(pool, attempt, err) == 0)
         return 0;
@@ -241,7 +446,7 @@ static int plan_again(struct device_pool *pool, struct attempt *attempt, bool ma
         resize_plans(pool, attempt);
     if (returns)
         begin_trial(pool, attempt);
-    if (pool_place(pool, attempt->plans, err) < 0)
+    if (place(pool, attempt->plans, err) < 0)
         return -1;
     bool crowded =
         !choose_kept(pool, attempt->plans, attempt->bands) || (returns && pool->return_needs_pause);
@@ -315,23 +520,6 @@ bool device_pool_wants_change(const struct device_pool *pool, bool may_pause)
 }
 
 /* Opening and closing. */
-
-static void note_storages(struct device_pool *pool)
-{
-    size_t length = 0;
-    bool chosen = false;
-    for (size_t s = 0; s < pool->count; s++) {
-        if (pool->requests[s].optional)
-            continue;
-        struct band_status bands[DEVICES_MAX];
-        for (size_t i = 0, count = split_status(device_pool_split(pool, s), bands); i < count;
-             i++) {
-            chosen |= bands[i].storage != STORAGE_FIXED;
-            pool->storages[length++] = (char)bands[i].storage;
-        }
-    }
-    pool->storages[chosen ? length : 0] = '\0';
-}
 
 int device_pool_open(struct device_pool *pool, const struct realtime *realtime,
                      struct error *warning, struct error *err)
